@@ -1,0 +1,37 @@
+"""The agents. Importing this package does not import PyTorch."""
+
+import importlib
+from types import ModuleType
+from typing import NamedTuple
+
+
+class Entry(NamedTuple):
+    module: str
+    name: str
+    summary: str
+
+
+AGENTS = {
+    "sac": Entry("sac", "SAC", "Soft Actor-Critic, the baseline"),
+    "sr-sac": Entry("sr_sac", "SRSAC", "full resets that keep the buffer"),
+    "redo": Entry("redo", "ReDo", "recycles dormant units"),
+    "injection-actor": Entry("injection", "InjectionActor", "Plasticity Injection into the actor"),
+    "injection-critic": Entry("injection", "InjectionCritic", "the same, into the critics"),
+    "injection-both": Entry("injection", "InjectionBoth", "the same, into all three"),
+    "r3-init": Entry("r3", "R3Init", "Ridge Regression Reset toward the initial weights"),
+    "r3-new": Entry("r3", "R3New", "R3 toward one other draw of the weights"),
+    "r3-redraw": Entry("r3", "R3Redraw", "R3 toward a new draw at every reset"),
+    "adalin": Entry("adalin_sac", "AdaLinSAC", "activations with a learned linear term"),
+    "layer-reset": Entry("layer_reset", "LayerReset", "resets the last layers"),
+    "shrink-perturb": Entry("shrink_perturb", "ShrinkPerturb", "mixes in freshly drawn weights"),
+    "l2-init": Entry("l2_init", "L2Init", "a penalty on the distance from the initial weights"),
+    "wasserstein": Entry("wasserstein", "Wasserstein", "the same, between sorted weights"),
+    "cbp": Entry("cbp", "ContinualBackprop", "continual backprop: replaces the least useful units"),
+}
+
+
+def __getattr__(name: str) -> ModuleType:
+    try:
+        return importlib.import_module(f"{__name__}.{name}")
+    except ModuleNotFoundError as error:
+        raise AttributeError(str(error)) from error

@@ -1,0 +1,86 @@
+"""Plasticity Injection (Nikishin et al., 2023): a fresh head that starts by changing nothing.
+
+    head(h) = old(h) + (new(h) − copy(h))
+
+The head is the last hidden layer with the output layer. Only `new` and the encoder learn on.
+As one file: `zoo export injection-actor -o injection.py`, or with `-critic` or `-both`.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from torch import Tensor, nn
+
+from .bounds import Count
+from .learner import Part
+from .method import Periodic
+from .networks import Network
+
+
+class InjectedHead(nn.Module):
+    """`old` and `copy` have frozen parameters, but gradients pass through them to the input."""
+
+    def __init__(self, old: Network, draw: Network, learns: bool) -> None:
+        super().__init__()
+        self.old, self.new, self.copy = old, draw.frozen_copy(), draw.frozen_copy()
+        for new, former in zip(self.new.parameters(), old.parameters(), strict=True):
+            new.requires_grad_(learns and former.requires_grad)
+        old.requires_grad_(False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        output: Tensor = self.old(features) + (self.new(features) - self.copy(features))
+        return output
+
+
+def head_of(network: Network) -> Network:
+    modules: list[nn.Module] = list(network)
+    return Network(*modules[modules.index(network.layers[-2]) :])
+
+
+def inject(part: Part, draw: Network) -> None:
+    """Give the network and its target the same new head. The encoder keeps its Adam state."""
+    for network in filter(None, [part.network, part.target]):
+        old = head_of(network)
+        del network[-len(old) :]
+        network.append(InjectedHead(old, draw, learns=network is part.network))
+    part.optimizer.track(part.network.named_parameters())
+
+
+class InjectionBoth(Periodic):
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(Periodic.Settings):
+        hidden_layers: Count = 3
+
+        def __post_init__(self) -> None:
+            super().__post_init__()
+            if self.adalin_alpha == "network":
+                raise ValueError("injection cannot freeze part of adalin_alpha=network: use layer")
+
+    settings: Settings
+    once = True
+
+    @property
+    def schedule(self) -> range:
+        return super().schedule[:1]
+
+    def reset(self, part: Part) -> None:
+        if not isinstance(part.network[-1], InjectedHead):
+            inject(part, head_of(part.network).fresh(self.reset_generator))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for part in self.parts:
+            if any(".new." in name for name in state[part.name]["network"]):
+                self.reset(part)  # for the shapes; the values are about to be replaced
+        super().load_state_dict(state)
+
+
+class InjectionActor(InjectionBoth):
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(InjectionBoth.Settings):
+        networks: Literal["actor"] = "actor"
+
+
+class InjectionCritic(InjectionBoth):
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(InjectionBoth.Settings):
+        networks: Literal["critic"] = "critic"

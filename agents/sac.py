@@ -1,0 +1,162 @@
+"""Soft Actor-Critic (Haarnoja et al., 2018), the base of every agent in the zoo.
+
+The details follow the code of SR-SAC (D'Oro et al., 2023). As one file: `zoo export sac -o sac.py`.
+"""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+from torch import Tensor
+from torch.nn import functional as F
+
+from .adam import Adam
+from .bounds import Count, Positive, Share
+from .buffer import Batch, ReplayBuffer
+from .learner import Learner, Part, Probe, Report
+from .networks import Network, mlp
+
+LOG_STD_MIN, LOG_STD_MAX = -10.0, 2.0
+
+
+def squashed_gaussian(head: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """The action tanh(mean + std · noise), (..., actions), and its log-probability, (...)."""
+    mean, raw = head.chunk(2, -1)
+    log_std = LOG_STD_MIN + (LOG_STD_MAX - LOG_STD_MIN) * (raw.tanh() + 1) / 2
+    u = mean + log_std.exp() * noise
+    log_density = -noise.square() / 2 - log_std - math.log(2 * math.pi) / 2
+    log_slope = 2 * (math.log(2) - u - F.softplus(-2 * u))  # log(1 − tanh² u), finite for any u
+    return u.tanh(), (log_density - log_slope).sum(-1)
+
+
+def q_values(critics: Network | None, observation: Tensor, action: Tensor) -> Tensor:
+    """Both critics' values, (2, batch)."""
+    assert critics is not None
+    values: Tensor = critics(torch.cat([observation, action], -1))
+    return values.squeeze(-1)
+
+
+class SAC(Learner):
+    """Takes flat observations and gives actions in [-1, 1]."""
+
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(Learner.Settings):
+        discount: Share = 0.99
+        batch_size: Count = 256
+        buffer_size: Count = 1_000_000
+        target_retention: Share = 0.995  # how much of itself the target keeps at each update
+        initial_temperature: Positive = 1.0
+        entropy_per_action: float = -0.5  # the target entropy is this × the action size
+
+    settings: Settings
+    unsaved = (*Learner.unsaved, "indices", "noise")
+
+    def build(self, observation_size: int, action_size: int, generator: torch.Generator) -> None:
+        s, device = self.settings, self.device
+        # The actor's output layer holds two heads: the mean, and the log of the deviation.
+        actor = mlp(observation_size, 2 * action_size, s, generator, gains=(math.sqrt(2), 1))
+        critics = mlp(observation_size + action_size, 1, s, generator, stack=(2,))
+        actor, critics = actor.to(device), critics.to(device)
+        self.actor = Part("actor", actor, Adam(actor.named_parameters(), s))
+        self.critic = Part("critic", critics, Adam(critics.named_parameters(), s), target=True)
+        self.log_temperature = torch.tensor(
+            math.log(s.initial_temperature), device=device, requires_grad=True
+        )
+        self.temperature_optimizer = Adam(
+            [("log_temperature", self.log_temperature)], dataclasses.replace(s, weight_decay=0.0)
+        )
+        self.action_size = action_size
+        self.buffer = ReplayBuffer(s.buffer_size, observation_size, action_size, device)
+        self.indices = torch.zeros(s.batch_size, dtype=torch.long, device=device)
+        self.noise = torch.zeros(2, s.batch_size, action_size, device=device)
+        self.latest = torch.zeros(5, device=device)  # read by `metrics`
+
+    # Acting
+
+    def random_action(self) -> NDArray[np.float32]:
+        """A uniform action, for the warm-up."""
+        uniform = torch.rand(self.action_size, generator=self.generator, device=self.device)
+        return (2 * uniform - 1).cpu().numpy()
+
+    def act(self, observation: ArrayLike, deterministic: bool = False) -> NDArray[np.float32]:
+        with torch.inference_mode():
+            x = torch.from_numpy(np.array(observation, np.float32)).to(self.device)
+            head: Tensor = self.actor.network(x)
+            mean = head[..., : self.action_size]
+            if deterministic:
+                return mean.tanh().cpu().numpy()
+            noise = torch.randn(mean.shape, generator=self.generator, device=self.device)
+            return squashed_gaussian(head, noise)[0].cpu().numpy()
+
+    def store(
+        self,
+        observation: ArrayLike,
+        action: ArrayLike,
+        reward: float,
+        next_observation: ArrayLike,
+        terminated: bool,
+    ) -> None:
+        """Remember a transition. `terminated` is false when a time limit ended the episode."""
+        self.buffer.add(observation, action, reward, next_observation, terminated)
+
+    # Learning
+
+    def draw(self) -> None:
+        if not self.buffer:
+            raise RuntimeError("store a transition before the first update")
+        self.indices.random_(len(self.buffer), generator=self.generator)
+        self.noise.normal_(generator=self.generator)
+
+    def learn(self) -> None:
+        """The critics, their targets, the actor and the temperature, in that order."""
+        batch = self.buffer[self.indices]
+
+        critic_loss, mean_q = self.critic_loss(batch, self.noise[0])
+        self.descend(self.critic, critic_loss)
+        self.critic.average_target(self.settings.target_retention)
+
+        actor_loss, entropy = self.actor_loss(batch, self.noise[1])
+        self.descend(self.actor, actor_loss)
+
+        temperature = self.log_temperature.exp()
+        target_entropy = self.settings.entropy_per_action * self.action_size
+        self.temperature_optimizer.step(temperature * (entropy.detach() - target_entropy))
+
+        figures = torch.stack([critic_loss, actor_loss, mean_q, entropy, temperature])
+        self.latest.copy_(figures.detach())
+
+    def critic_loss(self, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Σᵢ mean (Qᵢ(s, a) − y)², with y = r + γ (min Q̄(s′, a′) − temperature · log π(a′|s′))."""
+        with torch.no_grad():
+            action, log_prob = squashed_gaussian(self.actor.network(batch.next_observation), noise)
+            next_q = torch.minimum(*q_values(self.critic.target, batch.next_observation, action))
+            next_value = next_q - self.log_temperature.exp() * log_prob
+            y = batch.reward + self.settings.discount * (1 - batch.terminated) * next_value
+        q = q_values(self.critic.network, batch.observation, batch.action)
+        return (q - y).square().mean(-1).sum(), q.mean()
+
+    def actor_loss(self, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """mean (temperature · log π(a|s) − min Q(s, a)), with a ~ π(·|s)."""
+        action, log_prob = squashed_gaussian(self.actor.network(batch.observation), noise)
+        q = torch.minimum(*q_values(self.critic.network, batch.observation, action))
+        return (self.log_temperature.detach().exp() * log_prob - q).mean(), -log_prob.mean()
+
+    # Looking
+
+    def metrics(self) -> Report:
+        """Figures of the latest update."""
+        names = "critic_loss", "actor_loss", "mean_q", "entropy", "temperature"
+        return dict(zip(names, self.latest.tolist(), strict=True))
+
+    def probe(self, part: Part, size: int, generator: torch.Generator | None = None) -> Probe:
+        generator = generator or self.reset_generator
+        indices = torch.randint(len(self.buffer), (size,), generator=generator)
+        noise = torch.randn(size, self.action_size, generator=generator).to(self.device)
+        batch = self.buffer[indices.to(self.device)]
+        if part is self.actor:
+            return Probe(batch.observation, lambda: self.actor_loss(batch, noise)[0])
+        inputs = torch.cat([batch.observation, batch.action], -1)
+        return Probe(inputs, lambda: self.critic_loss(batch, noise)[0])

@@ -1,0 +1,71 @@
+"""Turns what an agent holds into nested dictionaries of named tensors, and back."""
+
+from collections import deque
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+def saved_form(value: Any) -> Any:
+    """`value` as data that `torch.load(weights_only=True)` accepts. Tensors are not copied."""
+    match value:
+        case Tensor():
+            return value.detach()
+        case np.ndarray():
+            return torch.from_numpy(value)
+        case np.generic():
+            return value.item()
+        case torch.Generator():
+            return value.get_state()
+        case np.random.Generator():
+            return saved_form(value.bit_generator.state)
+        case dict():
+            return {key: saved_form(item) for key, item in value.items()}
+        case list() | tuple() | deque():
+            return [saved_form(item) for item in value]
+        case None | int() | float() | str():
+            return value
+    if hasattr(value, "state_dict"):
+        return value.state_dict()
+    if callable(getattr(value, "state", None)):
+        return saved_form(value.state())
+    raise TypeError(
+        f"a checkpoint cannot hold a {type(value).__name__}: give it state_dict and "
+        "load_state_dict, or name the attribute in the agent's `unsaved`"
+    )
+
+
+@torch.no_grad()
+def restored(value: Any, saved: Any, device: torch.device) -> Any:
+    """The inverse of `saved_form`. It writes into `value` where it can, and returns it."""
+    match value, saved:
+        case Tensor(), Tensor() if value.shape == saved.shape:
+            value.copy_(saved)
+        case np.ndarray(), Tensor() if value.shape == saved.shape:
+            value[...] = saved.numpy()
+        case np.ndarray(), Tensor():
+            return saved.numpy().copy()
+        case torch.Generator(), _:
+            value.set_state(saved.clone())
+        case np.random.Generator(), _:
+            value.bit_generator.state = saved
+        case _ if hasattr(value, "load_state_dict"):
+            value.load_state_dict(saved)
+        case _ if callable(getattr(value, "state", None)):
+            restored(value.state(), saved, device)
+        case _, dict():
+            old = value or {}
+            return {key: restored(old.get(key), item, device) for key, item in saved.items()}
+        case _, list():
+            old = dict(enumerate(value or []))
+            items = [restored(old.get(index), item, device) for index, item in enumerate(saved)]
+            if isinstance(value, deque):
+                return deque(items, value.maxlen)
+            return tuple(items) if isinstance(value, tuple) else items
+        case _, Tensor():
+            return saved.to(device, copy=True)
+        case _:
+            return saved
+    return value
