@@ -1,0 +1,1 @@
+"""The packaged settings: `default.yaml`, and one file for each environment."""

@@ -1,0 +1,165 @@
+"""Tiny agents and runs, and ways to compare them."""
+
+import copy
+import csv
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from click.testing import CliRunner
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import zoo
+from zoo import catalog
+from zoo.agents import AGENTS
+from zoo.cli import main
+from zoo.settings import keys
+
+ROOT = Path(__file__).parent.parent
+ZOO = [sys.executable, "-m", "zoo"]
+TOY = "toy_envs:Toy-v0"  # 3 observations, 1 action, episodes of 7 steps
+SMALL = {"hidden_units": 16, "batch_size": 8, "buffer_size": 200, "precision": "float32"}
+TINY = {
+    **SMALL,
+    "steps": 40,
+    "warmup_steps": 10,
+    "replay_ratio": 1,
+    "eval_every": 20,
+    "eval_episodes": 2,
+    "intervention_episodes": 1,
+    "log_every": 5,
+    "device": "cpu",
+}
+# Settings under which each method acts within a few updates.
+BUSY = {"period": 12, "threshold": 0.5, "replacement_rate": 0.02, "maturity": 3}
+
+
+def busy(agent):
+    own = keys(catalog.find(agent)[1].Settings)
+    return {key: value for key, value in BUSY.items() if key in own}
+
+
+def every_agent(*quick):
+    """All agents as test parameters. Only those named run in `make test`."""
+    return [
+        name if name in quick else pytest.param(name, marks=pytest.mark.slow) for name in AGENTS
+    ]
+
+
+def feed(agent, count=100):
+    rng = np.random.default_rng(1)
+    for _ in range(count):
+        first, second = rng.normal(size=(2, 3))
+        agent.store(
+            first, rng.uniform(-1, 1, agent.action_size), rng.normal(), second, rng.random() < 0.2
+        )
+    return agent
+
+
+def make(name="sac", updates=0, seed=0, device="cpu", actions=2, **settings):
+    """A small agent with transitions in its buffer, after some updates."""
+    kind = catalog.find(name)[1]
+    settings = kind.Settings(**{**SMALL, "compile": False, **settings})
+    return advance(feed(kind(3, actions, settings, seed=seed, device=device)), updates)
+
+
+def advance(agent, updates):
+    for _ in range(updates):
+        agent.update()
+    return agent
+
+
+def tensors(tree, prefix=""):
+    """A copy of nested state, as one flat dictionary."""
+    if hasattr(tree, "state_dict"):
+        tree = tree.state_dict()
+    if isinstance(tree, dict | list):
+        items = tree.items() if isinstance(tree, dict) else enumerate(tree)
+        return {k: v for key, item in items for k, v in tensors(item, f"{prefix}{key}/").items()}
+    return {prefix[:-1]: copy.deepcopy(tree)}
+
+
+def differing(first, second):
+    """The names whose values are not the same, bit for bit."""
+
+    def same(a, b):
+        return torch.equal(a, b) if torch.is_tensor(a) and torch.is_tensor(b) else a == b
+
+    return {
+        k
+        for k in {*first, *second}
+        if k not in first or k not in second or not same(first[k], second[k])
+    }
+
+
+def flags(**settings):
+    return [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
+
+
+def train(agent="sac", env=TOY, **settings):
+    return zoo.train(agent, env, **{**TINY, **settings})
+
+
+def cli(*words):
+    """The output of a command that succeeds."""
+    result = CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def files():
+    return {p: p.is_file() and p.read_bytes() for p in Path().rglob("*") if p.name != ".lock"}
+
+
+def refused(*words):
+    """The message of a command that fails cleanly, and writes nothing."""
+    before = files()
+    result = CliRunner().invoke(main, [str(word) for word in words], catch_exceptions=False)
+    assert result.exit_code != 0, result.output
+    assert files() == before
+    return result.stderr
+
+
+def process(*words, **options):
+    return subprocess.run([*ZOO, *map(str, words)], capture_output=True, text=True, **options)
+
+
+def background(*words, **options):
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen([*ZOO, *map(str, words)], **output, **options)
+
+
+def wait_until(condition, child):
+    while not condition():
+        assert child.poll() is None, child.communicate()[0]
+        time.sleep(0.01)
+
+
+def rows(run, table="returns"):
+    path = Path(run, f"{table}.csv")
+    return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
+
+
+def saved(run):
+    return torch.load(Path(run, "checkpoint.pt"), "cpu", weights_only=True)
+
+
+def weights(run):
+    return tensors(saved(run)["agent"])
+
+
+def curves(run):
+    events = EventAccumulator(str(run), {"scalars": 0}, purge_orphaned_data=False).Reload()
+    return {
+        tag: [(e.step, e.value) for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]
+    }
+
+
+def assert_same_run(first, second):
+    assert not differing(weights(first), weights(second))
+    tables = [{p.name: p.read_text() for p in Path(run).glob("*.csv")} for run in (first, second)]
+    assert tables[0] == tables[1] != {}

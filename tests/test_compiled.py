@@ -1,0 +1,182 @@
+"""The compiled update, on a CPU and as a CUDA graph."""
+
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import (
+    TINY,
+    TOY,
+    advance,
+    busy,
+    differing,
+    every_agent,
+    flags,
+    make,
+    process,
+    rows,
+    tensors,
+    train,
+)
+
+import zoo
+from zoo.agents import fast
+from zoo.agents.sac import SAC
+
+
+def assert_close(compiled, eager):
+    assert compiled.compiled is not None
+    ours, theirs = tensors(compiled), tensors(eager)
+    assert ours.keys() == theirs.keys()
+    for name in differing(ours, theirs):
+        torch.testing.assert_close(ours[name], theirs[name], rtol=1e-3, atol=1e-5, msg=name)
+
+
+@pytest.mark.parametrize("agent", every_agent("sac", "sr-sac", "redo", "r3-init", "cbp"))
+def test_compiled_equals_eager_before_and_after_interventions(agent, device):
+    compiled, eager = (make(agent, device=device, compile=c, **busy(agent)) for c in (True, False))
+    for _ in range(3):
+        assert_close(advance(compiled, 9), advance(eager, 9))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"activation": "crelu", "layer_norm": True, "weight_decay": 0.1},
+        {"activation": "gelu", "adalin": True, "adalin_alpha": "network"},
+    ],
+    ids=str,
+)
+def test_compiled_equals_eager_with_other_networks(settings, device):
+    assert_close(*(make(updates=5, device=device, compile=c, **settings) for c in (True, False)))
+
+
+def test_compiling_changes_nothing(device):
+    agent = make(device=device, compile=True)
+    before = tensors(agent)
+    agent.prepare()
+    assert agent.compiled and not differing(before, tensors(agent))
+
+
+def test_successive_updates_see_new_batches_and_new_noise(device):
+    agent = make(device=device, compile=True)
+    start, draws = tensors(agent), set()
+    kept = make(device=device).state_dict()
+    for _ in range(3):
+        agent.update()
+        draws.add(agent.metrics()["critic_loss"])
+        for part in agent.parts:  # With the weights put back, only the draws can differ.
+            part.network.load_state_dict(kept[part.name]["network"])
+    assert max(draws) - min(draws) > 0.1 and len(draws) == 3
+    assert "generator/" + device in differing(start, tensors(agent))
+
+
+def test_another_seed_or_beta_compiles_nothing_new(monkeypatch):
+    make("sac", 1, compile=True)
+    monkeypatch.setattr("torch._inductor.aoti_compile_and_package", None)
+    assert make("r3-new", 1, seed=5, beta=3.0, compile=True).compiled
+
+
+class Counting(SAC):
+    def setup(self):
+        self.count = 0
+
+    def step(self):
+        self.count += 1
+        super().step()
+
+
+class Drawing(SAC):
+    def step(self):
+        self.noise.normal_(generator=self.generator)
+        super().step()
+
+
+class Reading(SAC):
+    def step(self):
+        super().step()
+        assert self.latest[0].item() >= 0
+
+
+class Scheduled(SAC):
+    def descend(self, part, loss):
+        super().descend(part, loss * self.updates if self.updates else loss)
+
+
+@pytest.mark.parametrize(
+    ("kind", "reason"),
+    [(Counting, "self.count"), (Drawing, "random"), (Reading, ""), (Scheduled, "self.updates")],
+)
+def test_code_that_a_graph_would_get_wrong_runs_uncompiled(kind, reason):
+    with pytest.warns(UserWarning, match=f"uncompiled.*{reason}"):
+        agent = make(kind, 3, compile=True)
+    assert agent.settings.compile is False
+    if kind is not Scheduled:  # Its first update was compiled.
+        assert not differing(tensors(agent), tensors(make(kind, 3)))
+
+
+def test_without_a_compiler_one_line_says_so_and_the_run_goes_on():
+    words = "train", "sac", TOY, *flags(**TINY, compile=True), "--out", "run"
+    result = process(*words, env={**os.environ, "CXX": "no-such-compiler"})
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.count("no C++ compiler") == 1
+    assert "compile: false" in Path("run/config.yaml").read_text()
+    assert rows("run")[-1]["updates"] == "30"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", every_agent())
+def test_each_agent_trains_compiled_across_an_intervention(agent, device):
+    run = train(agent, "Pendulum-v1", compile=True, device=device, **busy(agent))
+    assert "compile: true" in (run / "config.yaml").read_text()
+    assert bool(rows(run, "interventions")) == bool(busy(agent))
+    assert sum(zoo.evaluate(run)) / 2 == pytest.approx(float(rows(run)[-1]["return"]), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("features", "expected"),
+    [
+        ({"avx2": True}, "float32"),
+        ({"avx512_f": True, "avx512_bf16": False}, "float32"),
+        ({"avx512_bf16": True}, "bfloat16"),
+        ({"amx_bf16": True}, "bfloat16"),
+    ],
+)
+def test_auto_picks_bfloat16_only_on_a_cpu_that_has_it(features, expected, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
+    assert make(precision="auto").settings.precision == expected
+    assert f"precision: {expected}" in (train(precision="auto") / "config.yaml").read_text()
+
+
+@pytest.mark.parametrize(("capability", "expected"), [((7, 5), "float32"), ((9, 0), "bfloat16")])
+def test_auto_picks_bfloat16_only_on_a_gpu_that_has_it(capability, expected, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    assert fast.best_precision(torch.device("cuda")) == expected
+
+
+@pytest.mark.slow
+def test_bfloat16_compiles_and_stays_near_eager(device):
+    options = {"updates": 3, "device": device, "precision": "bfloat16"}
+    compiled, eager = (make(compile=c, **options) for c in (True, False))
+    assert compiled.compiled and compiled.metrics() == pytest.approx(
+        eager.metrics(), rel=0.03, abs=0.03
+    )
+
+
+def test_bfloat16_gradients_stay_near_those_of_float32_on_trained_weights(device):
+    settings = {"hidden_units": 64, "batch_size": 128, "buffer_size": 3000, "learning_rate": 1e-3}
+    run = train("sac", "Pendulum-v1", steps=2500, warmup_steps=500, eval_every=5000, **settings)
+    state = torch.load(run / "checkpoint.pt", weights_only=True)["agent"]
+    gradients = {}
+    for precision in ("float32", "bfloat16"):
+        agent = make(actions=1, device=device, precision=precision, **settings)
+        agent.load_state_dict(state)
+        for part in agent.parts:
+            loss = agent.probe(part, 256, torch.Generator().manual_seed(0)).loss()
+            pieces = torch.autograd.grad(loss, list(part.network.parameters()))
+            gradients[precision, part.name] = torch.cat([piece.flatten() for piece in pieces])
+    for name in ("actor", "critic"):
+        exact, rounded = gradients["float32", name], gradients["bfloat16", name]
+        assert 0 < (rounded - exact).norm() / exact.norm() < 0.1

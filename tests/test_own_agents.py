@@ -1,0 +1,211 @@
+"""Exports, users' agent files, and branches."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import (
+    ROOT,
+    TINY,
+    TOY,
+    assert_same_run,
+    busy,
+    cli,
+    differing,
+    every_agent,
+    flags,
+    make,
+    refused,
+    rows,
+    saved,
+    tensors,
+    train,
+    weights,
+)
+
+import zoo
+from zoo import catalog
+from zoo.agents import AGENTS
+
+WITHOUT_ZOO = "import sys; sys.modules['zoo'] = None; "
+MINE = """
+from dataclasses import dataclass
+import numpy as np
+from zoo.agents.r3 import R3Init
+
+class Mine(R3Init):
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(R3Init.Settings):
+        beta: float = 0.25
+        growth: float = 1.0
+
+    def setup(self):
+        self.factor, self.history, self.rng = 1.0, [], np.random.default_rng(0)
+
+    def reset(self, part):
+        self.factor += self.settings.growth * self.rng.random()
+        self.history.append(part.network[0].bias.clone())
+        part.network[0].bias.mul_(self.factor).add_(self.history[0])
+        return {"factor": self.factor}
+"""
+
+
+def export(agent):
+    path = Path(f"my_{agent.replace('-', '_')}.py")
+    cli("export", agent, "-o", path)
+    return path
+
+
+def test_every_export_passes_ruff():
+    paths = [export(agent) for agent in AGENTS]
+    ours = ["--config", ROOT / "pyproject.toml"]
+    for words in (["check", "--isolated"], ["check", *ours], ["format", "--diff", *ours]):
+        result = subprocess.run([sys.executable, "-m", "ruff", *words, *paths], capture_output=True)
+        assert result.returncode == 0, result.stdout.decode()
+
+
+@pytest.mark.parametrize("agent", AGENTS)
+def test_an_export_reaches_the_same_weights_as_the_package(agent):
+    kind = catalog.find(export(agent))[1]
+    assert kind.__name__ == AGENTS[agent].name and "zoo.agents" not in str(kind.__mro__)
+    assert not differing(*(tensors(make(k, 27, **busy(agent))) for k in (kind, agent)))
+
+
+@pytest.mark.parametrize("agent", every_agent("r3-init"))
+def test_an_export_runs_where_the_zoo_cannot_be_imported(agent):
+    path = export(agent)
+    assert path.read_text().startswith("# /// script\n")
+    imported = f"{WITHOUT_ZOO}sys.modules['gymnasium'] = None; import {path.stem}"
+    subprocess.run([sys.executable, "-c", imported], check=True)
+    script = f"{WITHOUT_ZOO}import runpy; runpy.run_path('{path}', run_name='__main__')"
+    words = ["--steps", "12", "--warmup-steps", "10", "--replay-ratio", "1"]
+    # With no compiler this takes a second. The next test covers the compiled update.
+    result = subprocess.run(
+        ["env", "CXX=none", sys.executable, "-c", script, *words], capture_output=True
+    )
+    assert b"evaluation: return" in result.stdout, result.stderr
+
+
+def test_an_export_keeps_the_fast_update():
+    exported, packaged = (
+        make(k, 14, compile=True, period=12) for k in (export("r3-init"), "r3-init")
+    )
+    assert exported.compiled and not differing(tensors(exported), tensors(packaged))
+
+
+def test_an_edited_export_is_not_overwritten():
+    path = export("sac")
+    path.write_text("mine")
+    assert "--force" in refused("export", "sac", "-o", path)
+    cli("export", "sac", "-o", path, "--force")
+    assert "class SAC" in path.read_text()
+
+
+@pytest.mark.parametrize("agent", ["r3-new", "injection-critic", "cbp", "adalin"])
+def test_an_export_trains_and_resumes_like_the_built_in_agent(agent):
+    own = zoo.resume(train(export(agent), steps=20, **busy(agent)), steps=40)
+    assert_same_run(own, train(agent, **busy(agent)))
+
+
+def test_a_subclass_has_its_own_settings_logs_and_exact_resume():
+    Path("mine.py").write_text(MINE)
+    settings = {**TINY, "growth": 2, "period": 4}
+    cli("train", "mine.py", TOY, *flags(**settings), "--out", "whole")
+    assert_same_run("whole", zoo.resume(train("mine.py", **{**settings, "steps": 20}), steps=40))
+    assert float(rows("whole", "interventions")[0]["actor_factor"]) > 2
+    assert "beta: 0.25" in Path("whole/config.yaml").read_text()
+    assert len(json.loads(Path("whole/provenance.json").read_text())["agent_file_sha256"]) == 64
+    assert "growth" in refused("train", "mine.py", TOY, "--set", "growht=1")
+    assert "growth cannot be" in refused("train", "mine.py", TOY, "--set", "growth=much")
+
+
+def test_a_class_from_a_notebook():
+    class Mine(zoo.agents.sac.SAC):
+        pass
+
+    run = train(Mine)
+    assert "agent=" in refused("eval", run)
+    assert zoo.evaluate(run, agent=Mine) == zoo.evaluate(train())
+
+
+def test_an_edited_or_moved_agent_file_is_named():
+    Path("mine.py").write_text(MINE)
+    run = train("mine.py", steps=20)
+    Path("mine.py").write_text(MINE + "# edited")
+    assert "was edited" in refused("resume", run) and "--agent" in refused("eval", run)
+    Path("mine.py").rename("moved.py")
+    assert "was moved" in refused("eval", run)
+    assert cli("eval", run, "--agent", "moved.py").startswith("return")
+    cli("resume", run, "--agent", "moved.py", "--steps", 30)
+    assert cli("eval", run).startswith("return") and rows(run)[-1]["step"] == "30"
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [
+        ("x = 1", "defines no agent"),
+        ("x = 1\ny = z", "line 2: NameError"),
+        ("def f(:", "SyntaxError"),
+        (MINE + "class Other(R3Init): pass", "mine.py:Class"),
+        (MINE.replace("    @dataclass(frozen=True, kw_only=True)\n", ""), "@dataclass"),
+        (MINE.replace("beta: float", "beta"), "without a type"),
+        (MINE.replace("growth: float", "steps: float"), "Rename"),
+        (MINE.replace("= 1.0, [],", "= 1.0, object(),"), "unsaved"),
+        ("class A:\n act = update = 1", "lacks"),
+    ],
+    ids=range(9),
+)
+def test_a_faulty_agent_file_is_refused(source, message):
+    Path("mine.py").write_text(source)
+    assert message in refused("train", "mine.py", TOY)
+
+
+def test_one_of_several_classes_can_be_named():
+    Path("mine.py").write_text(MINE + "class Other(R3Init): pass")
+    assert "history" not in saved(run := train("mine.py:Other"))["agent"] and zoo.evaluate(run)
+
+
+@pytest.mark.parametrize("agent", ["r3-init", "r3-new", "sr-sac", "redo", "injection-both"])
+def test_a_branch_of_sac_equals_the_method_trained_from_the_start(agent):
+    source = train("sac", steps=20, hidden_layers=3, seed=2)
+    before = weights(source)
+    cli("train", agent, TOY, "--from", source, "--steps", 40, *flags(**busy(agent)), "--out", "b")
+    assert_same_run("b", train(agent, hidden_layers=3, seed=2, **busy(agent)))
+    assert not differing(before, weights(source))
+    assert json.loads(Path("b/provenance.json").read_text())["branched_from"]["step"] == 20
+
+
+def test_injection_into_a_run_that_is_past_the_usual_moment_comes_at_once():
+    source = train("r3-init", period=5)
+    state = saved(source)
+    state["agent"]["updates"] = state["pace"]["updates"] = 300_000
+    state["pace"]["step"] = 40
+    zoo.checkpoint.save(source / "checkpoint.pt", state)
+    run = zoo.train("injection-actor", TOY, source=source, steps=45)
+    assert rows(run, "interventions")[-1]["updates"] == "300000"
+    assert any(".new." in name for name in saved(run)["agent"]["actor"]["network"])
+
+
+def test_branches_with_other_seeds_differ_and_keep_the_sources_initial_weights():
+    source = train(steps=20)
+    first, second = (
+        weights(zoo.train("wasserstein", TOY, source=source, steps=30, seed=s)) for s in (0, 1)
+    )
+    changed = differing(first, second)
+    assert "actor/network/0.weight" in changed and not any("initial" in name for name in changed)
+
+
+@pytest.mark.parametrize(
+    ("source", "words", "message"),
+    [
+        ("sac", f"redo {TOY}", "--steps"),
+        ("sac", "redo Pendulum-v1 --steps 50", "not on Pendulum-v1"),
+        ("sac", f"redo {TOY} --steps 50 --set hidden_units=8", "hidden_units"),
+        ("sac", f"adalin {TOY} --steps 50", "no AdaLin"),
+        ("injection-both", f"redo {TOY} --steps 50", "does not fit"),
+    ],
+)
+def test_a_branch_that_makes_no_sense_is_refused(source, words, message):
+    assert message in refused("train", *words.split(), "--from", train(source, **busy(source)))

@@ -1,0 +1,28 @@
+"""Plasticity Zoo: SAC agents that keep learning.
+
+run = zoo.train("r3-init", "walker-run", steps=50_000, seed=0)
+action = zoo.load(run).act(observation)
+"""
+
+import importlib
+import pkgutil
+from typing import TYPE_CHECKING, Any
+
+from .errors import Interrupted, ZooError
+
+if TYPE_CHECKING:
+    from .api import evaluate, load, resume, train
+
+__all__ = ["Interrupted", "ZooError", "evaluate", "load", "resume", "train"]
+
+# Python started in a clone finds this folder first, and the subpackages in the installed copy.
+__path__ = pkgutil.extend_path(__path__, __name__)
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `zoo --help` does not wait for PyTorch."""
+    if name in ("agents", "envs"):
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in __all__:
+        return getattr(importlib.import_module(f"{__name__}.api"), name)
+    raise AttributeError(f"module 'zoo' has no attribute {name!r}")

@@ -1,0 +1,127 @@
+"""The Python interface, which the command line calls too.
+
+PyTorch is imported inside the functions, after a run has announced itself to its neighbours.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from . import neighbours, yamlfile
+from .errors import ZooError, explained
+from .progress import Progress
+
+if TYPE_CHECKING:
+    from .config import Config
+    from .envs.registry import Factory
+    from .policy import Policy
+    from .stored import AgentChoice, EnvChoice
+
+
+def as_path(path: str | Path | None) -> Path | None:
+    return None if path is None else Path(path).expanduser()
+
+
+def configure(
+    agent: str | Path | type,
+    env: str | Factory,
+    config: str | Path | None,
+    source: str | Path | None,
+    settings: dict[str, Any],
+) -> Config:
+    from .config import train_config
+    from .launch import branch_config
+    from .stored import StoredRun
+
+    layers = [yamlfile.read(file) if (file := as_path(config)) else {}, settings]
+    if source is None:
+        return train_config(agent, env, *layers)
+    return branch_config(agent, env, StoredRun(source), *layers)
+
+
+def train(
+    agent: str | Path | type,
+    env: str | Factory,
+    *,
+    config: str | Path | None = None,
+    source: str | Path | None = None,
+    out: str | Path | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Path:
+    """Train an agent, and return the run's folder.
+
+    `agent` is a name, a .py file or a class. `env` is a name, or a function that makes a new
+    environment. `config` is a YAML file, `source` a run to branch from, and any other keyword is a
+    setting, such as `steps`, `seed` or `beta`.
+    """
+    with explained(), neighbours.announced():
+        from . import launch
+
+        chosen = configure(agent, env, config, source, settings)
+        with launch.started(chosen, as_path(out), Progress(quiet), as_path(source)) as job:
+            return job.run()
+
+
+def resume(
+    run: str | Path,
+    *,
+    steps: int | None = None,
+    device: str | None = None,
+    agent: AgentChoice = None,
+    env: EnvChoice = None,
+    quiet: bool = False,
+) -> Path:
+    """Go on with a run, to its end or to a later one. `agent` and `env` replace its own code."""
+    changes = {"steps": steps, "device": device}
+    with explained(), neighbours.announced():
+        from . import launch
+
+        changes = {key: value for key, value in changes.items() if value is not None}
+        with launch.resumed(run, changes, Progress(quiet), agent, env) as job:
+            return job.run()
+
+
+def load(run: str | Path, *, agent: AgentChoice = None) -> Policy:
+    """The policy of a run, or of one of its snapshots. No simulator is needed."""
+    from .policy import Policy
+    from .stored import StoredRun
+
+    stored = StoredRun(run)
+    state = stored.load(buffer=False)
+    return Policy(stored.config(state, agent), state)
+
+
+def evaluate(
+    run: str | Path,
+    *,
+    episodes: int | None = None,
+    seed: int | None = None,
+    video: str | Path | None = None,
+    agent: AgentChoice = None,
+    env: EnvChoice = None,
+) -> list[float]:
+    """The returns of the deterministic policy. By default, on the episodes of returns.csv."""
+    from .evaluation import make_environment, play
+    from .policy import Policy
+    from .runner import check_spaces
+    from .stored import StoredRun
+    from .video import check_video, recording
+
+    with explained():
+        stored, file = StoredRun(run), as_path(video)
+        if stored.supervised:
+            raise ZooError(f"{stored.path} is a supervised run. Its results are in tasks.csv.")
+        state = stored.load(buffer=False)
+        if file:
+            check_video(file, stored.values["env"])
+        config = stored.with_environment(stored.config(state, agent), env)
+        wanted = {"eval_episodes": episodes, "seed": seed}
+        s = config.changed(**{k: v for k, v in wanted.items() if v is not None}).run
+        environment = make_environment(config, render=file is not None)
+        with contextlib.closing(environment.env), recording(environment, file) as film:
+            check_spaces(state, environment.spaces)
+            policy = Policy(config, state)
+            return play(policy.agent, environment, s.eval_episodes, s.seed, s.eval_max_steps, film)

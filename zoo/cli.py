@@ -1,0 +1,172 @@
+"""The `zoo` command. Each command imports what it needs, so that help comes at once."""
+
+import contextlib
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+import zoo
+
+from .errors import Interrupted, ZooError, explained
+
+Command = Callable[..., None]
+PATH = click.Path(path_type=Path)
+
+
+class Group(click.Group):
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            with explained():
+                return super().invoke(context)
+        except ZooError as error:
+            raise click.ClickException(str(error)) from error
+        except Interrupted as stop:
+            click.echo(stop)
+            context.exit(128 + stop.signal)
+
+
+@click.group(cls=Group, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="plasticity-zoo")
+def main() -> None:
+    """Train and evaluate SAC agents that fight the loss of plasticity."""
+
+
+def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    def apply(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+set_option = click.option(
+    "--set", "pairs", multiple=True, metavar="KEY=VALUE", help="Any setting. Repeatable."
+)
+device_option = click.option("--device", metavar="auto|cpu|cuda[:N]", help="Where to learn.")
+out_option = click.option("--out", type=PATH, metavar="DIR", help="Default: a new one in runs/.")
+run_options = options(
+    click.option("--seed", "seeds", multiple=True, metavar="S", help="Repeat for several runs."),
+    device_option,
+    click.option("--config", "file", type=PATH, metavar="FILE", help="A YAML file of settings."),
+    set_option,
+)
+train_options = options(
+    click.argument("agent"),
+    click.argument("env"),
+    click.option("--steps", metavar="N", help="Environment steps."),
+    click.option("--replay-ratio", metavar="R", help="Updates for each step."),
+    run_options,
+    click.option("--from", "source", type=PATH, metavar="RUN", help="Branch from this run."),
+)
+agent_option = click.option("--agent", metavar="FILE", help="Your agent's file, moved or edited.")
+env_option = click.option("--env", metavar="ID", help="Your environment, moved or renamed.")
+
+
+def given(pairs: tuple[str, ...] = (), **flags: str | None) -> dict[str, Any]:
+    """The settings on the command line. Their values are read as YAML."""
+    from . import yamlfile
+
+    settings = {}
+    for pair in [*pairs, *(f"{key}={text}" for key, text in flags.items() if text is not None)]:
+        key, equals, text = (word.strip() for word in pair.partition("="))
+        if not equals:
+            raise ZooError(f"--set takes KEY=VALUE, not {pair!r}.")
+        if key in settings:
+            raise ZooError(f"{key} is given twice. Give it once.")
+        settings[key] = yamlfile.parse(text, f"The value of {key}")
+    return settings
+
+
+def per_seed(pairs: tuple[str, ...], seeds: tuple[str, ...], **flags: Any) -> list[dict[str, Any]]:
+    settings = [given(pairs, seed=seed, **flags) for seed in seeds or [None]]
+    if names := {"agent", "env", "method", "benchmark"} & set(settings[0]):
+        raise ZooError(f"{min(names)} is an argument of the command, not a value for --set.")
+    return settings
+
+
+@main.command()
+@train_options
+@out_option
+def train(
+    agent: str, env: str, file: Path | None, source: Path | None, out: Path | None, **flags: Any
+) -> None:
+    """Train AGENT, a name or a .py file, on ENV."""
+    from . import neighbours
+
+    with neighbours.announced():
+        from .api import configure
+        from .pool import start_seeds
+
+        configs = [configure(agent, env, file, source, s) for s in per_seed(**flags)]
+        start_seeds(configs, out, source)
+
+
+@main.command()
+@train_options
+def config(agent: str, env: str, file: Path | None, source: Path | None, **flags: Any) -> None:
+    """Print the YAML that `train` would use."""
+    from . import hardware, yamlfile
+    from .api import configure
+
+    settings, *others = per_seed(**flags)
+    if others:
+        raise ZooError("A file of settings has one seed. Give --seed once.")
+    chosen = configure(agent, env, file, source, settings)
+    hardware.find_device(chosen.run.device)
+    click.echo(yamlfile.dump(chosen.flat()), nl=False)
+
+
+@main.command()
+@click.argument("run", type=PATH)
+@click.option("--steps", metavar="N", help="A later end.")
+@options(device_option, agent_option, env_option)
+def resume(run: Path, agent: str | None, env: str | None, **flags: Any) -> None:
+    """Go on with RUN from its checkpoint."""
+    zoo.resume(run, agent=agent, env=env, **given(**flags))
+
+
+@main.command("eval")
+@click.argument("run", type=PATH)
+@click.option("--episodes", metavar="N", help="Default: the run's eval_episodes.")
+@click.option("--seed", metavar="S", help="Default: the run's, which repeats its evaluation.")
+@click.option("--video", type=PATH, metavar="FILE", help="Film the episodes, to .mp4 or .gif.")
+@click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
+@options(agent_option, env_option)
+def evaluate(
+    run: Path, video: Path | None, as_json: bool, agent: str | None, env: str | None, **flags: Any
+) -> None:
+    """Play the policy of RUN, or of a snapshot in it, deterministically."""
+    import json
+    import statistics
+
+    with contextlib.redirect_stdout(sys.stderr):  # whatever the environment prints
+        returns = zoo.evaluate(run, video=video, agent=agent, env=env, **given(**flags))
+    mean, std = statistics.fmean(returns), statistics.pstdev(returns)
+    if as_json:
+        click.echo(json.dumps({"mean": mean, "std": std, "returns": returns}))
+    else:
+        click.echo(f"return {mean:.1f} ± {std:.1f} (mean ± sd of {len(returns)} episodes)")
+
+
+@main.command()
+@click.argument("agent")
+@click.option("-o", "--out", type=PATH, metavar="FILE", required=True, help="The file to write.")
+@click.option("--force", is_flag=True, help="Replace a file that is there.")
+def export(agent: str, out: Path, force: bool) -> None:
+    """Write AGENT as one Python file that does not need the zoo."""
+    from .export import write_export
+
+    write_export(agent, out, force)
+    click.echo(f"Wrote {out}. Import it, run it as a script, or give it to `zoo train`.")
+
+
+@main.command("list")
+def list_all() -> None:
+    """Show the agents and the environments."""
+    from .listing import overview
+
+    click.echo(overview())

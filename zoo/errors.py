@@ -1,0 +1,39 @@
+"""Errors that are shown to the user as one message."""
+
+import contextlib
+import difflib
+from collections.abc import Iterable, Iterator
+
+
+class ZooError(Exception):
+    """Bad input, or a run that cannot go on. The message names the cause and the remedy."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped a run, after a checkpoint. The message gives the command that resumes it."""
+
+    def __init__(self, message: str, signal: int) -> None:
+        super().__init__(message, signal)
+        self.signal = signal
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def unknown(kind: str, name: object, known: Iterable[str], otherwise: str) -> ZooError:
+    """The error for a misspelt name, with the nearest valid ones."""
+    spellings = {word.lower(): word for word in known}
+    near = difflib.get_close_matches(str(name).lower(), spellings, n=3, cutoff=0.5)
+    hint = f"Did you mean {' or '.join(spellings[word] for word in near)}? " if near else ""
+    return ZooError(f"There is no {kind} {name!r}. {hint}{otherwise}")
+
+
+@contextlib.contextmanager
+def explained(context: str = "") -> Iterator[None]:
+    """Report the faults of environments and of the file system as a ZooError."""
+    from .envs import EnvError
+
+    try:
+        yield
+    except (EnvError, OSError) as error:
+        raise ZooError(f"{context}: {error}" if context else str(error)) from error

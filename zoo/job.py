@@ -1,0 +1,222 @@
+"""What every run does around its learning loop: its folder, checkpoints, signals and messages."""
+
+import contextlib
+import math
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+
+from . import catalog, checkpoint, folder, hardware, measures, provenance, yamlfile
+from .agents.state import saved_form
+from .config import Config
+from .envs import EnvError
+from .envs.environment import global_generators_kept
+from .errors import Interrupted, ZooError
+from .logs import Logs
+from .progress import Progress
+from .signals import Signals, Stop
+
+
+class Job:
+    """Making a job checks all of its input and writes nothing. `run` carries it out."""
+
+    headers: ClassVar[dict[str, str]]  # the first line of each table
+    agent: Any
+    folder: Path  # as the user wrote it
+    path: Path
+    logs: Logs
+
+    def __init__(self, config: Config, progress: Progress) -> None:
+        self.config, self.progress = config, progress
+        self.signals = Signals()
+        self.saved_logs = {"tables": {n: f"{h}\n" for n, h in self.headers.items()}, "events": {}}
+        self.branched_from: dict[str, Any] | None = None
+        self.new = True
+        self.next_save = 0.0
+        self.agent_hash = catalog.file_hash(config.agent)
+
+    # A kind of run supplies these.
+
+    @property
+    def position(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def total_updates(self) -> int:
+        raise NotImplementedError
+
+    def plan(self) -> list[str]:
+        """Lines that tell the user what is about to happen."""
+        raise NotImplementedError
+
+    def work(self) -> Iterator[None]:
+        """The learning loop. It yields while a GPU may be busy, so that others can take a turn."""
+        raise NotImplementedError
+
+    def result(self) -> str:
+        raise NotImplementedError
+
+    def is_past_its_end(self) -> bool:
+        raise NotImplementedError
+
+    def own_state(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Go on from a checkpoint."""
+        self.saved_logs = state["logs"]
+
+    def close(self) -> None:
+        pass
+
+    # The rest is the same for all.
+
+    def run(self) -> Path:
+        """Carry the job out in a folder that the caller owns."""
+        with self.signals.caught(), global_generators_kept():
+            for _ in self.turns():
+                pass
+        return self.folder
+
+    def turns(self) -> Iterator[None]:
+        path = self.folder
+        self.path = path.absolute()  # An environment may change the working directory.
+        with contextlib.ExitStack() as stack:
+            stack.callback(self.close)
+            stack.callback(self.progress.close)
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(self.config.run.threads)
+            if not self.branched_from:  # Without a checkpoint, a branch would resume from nothing.
+                self.write_config()
+            self.logs = stack.enter_context(contextlib.closing(Logs(self.path, self.saved_logs)))
+            self.next_save = time.monotonic() + 60 * self.config.run.checkpoint_minutes
+            if self.new:
+                provenance.write(path, self.config, self.branched_from)
+                self.logs.hyperparameters(self.config.flat())
+                self.save()
+                self.write_config()
+            self.introduce(path)
+            try:
+                finished = False
+                with contextlib.suppress(Stop):
+                    self.compile()
+                    yield from self.work()
+                    finished = True
+                self.save()
+            except (EnvError, FloatingPointError) as error:
+                raise ZooError(
+                    f"Stopped at {self.position}. {error} The last good checkpoint is in {path}."
+                ) from error
+        if not finished:
+            message = f"Saved at {self.position}. To go on: zoo resume {folder.quoted(path)}"
+            raise Interrupted(message, self.signals.received)
+        self.progress.say(f"Finished: {self.result()}. The run is in {path}")
+
+    def introduce(self, path: Path) -> None:
+        run, learner = self.config.run, self.config.learner
+        speed = "compiled" if learner.compile else "uncompiled"
+        machine = f"{hardware.describe(run.device)}; threads: {run.threads}"
+        lines = [
+            f"{self.config.agent} on {self.config.task}, seed {run.seed}",
+            f"folder         {path}",
+            f"device         {run.device} ({machine})",
+            f"precision      {learner.precision}, {speed}",
+            *self.plan(),
+            *(f"note           {note}" for note in self.agent.notes()),
+        ]
+        for line in lines:
+            self.progress.say(line)
+
+    def write_config(self) -> None:
+        """A file that already says the same is left alone, with any comments added to it."""
+        path, text = self.path / folder.CONFIG, yamlfile.dump(self.config.flat())
+        if not path.exists() or yamlfile.read(path) != yamlfile.parse(text, "the settings"):
+            folder.write_text(path, text)
+
+    def compile(self) -> None:
+        """Compile here, not inside an update, so that a signal can cut it short."""
+        if self.agent.updates >= self.total_updates:
+            return
+        with warnings.catch_warnings(record=True) as caught, self.signals.abandonable():
+            warnings.simplefilter("always", UserWarning)
+            self.agent.prepare()
+        for warning in caught:
+            self.progress.say(str(warning.message))
+        self.note_fallback()
+
+    def note_fallback(self) -> None:
+        if self.agent.settings.compile != self.config.learner.compile:
+            self.config = self.config.changed(compile=self.agent.settings.compile)
+            self.write_config()
+
+    def pause(self) -> None:
+        """A moment at which the run's state is complete, so that it can be saved."""
+        self.signals.check()
+        if time.monotonic() >= self.next_save:
+            self.save()
+        if self.progress.due:
+            self.show(line=False)
+
+    def show(self, line: bool) -> None:
+        updates = self.agent.updates
+        self.progress.show(self.position, updates, self.total_updates, self.result(), line)
+
+    def state(self) -> dict[str, Any]:
+        try:
+            agent = self.agent.state_dict()
+        except TypeError as error:
+            raise ZooError(f"{self.config.agent} cannot be saved: {error}.") from error
+        return {**self.identity(), "agent": agent, **saved_form(self.own_state())}
+
+    def identity(self) -> dict[str, Any]:
+        return {
+            "config": yamlfile.dump(self.config.flat()),
+            "machine": hardware.fingerprint(self.config),
+            "agent_file_sha256": self.agent_hash,
+        }
+
+    def checked_metrics(self) -> dict[str, float]:
+        metrics: dict[str, float] = self.agent.metrics()
+        for name, figure in metrics.items():
+            if not math.isfinite(figure):
+                raise FloatingPointError(
+                    f"{name} is {figure}: check the learning rate, and the scale of the data."
+                )
+        return metrics
+
+    def save(self) -> None:
+        self.checked_metrics()
+        weights = (weight for part in self.agent.parts for weight in part.network.parameters())
+        if not all(weight.isfinite().all() for weight in weights):
+            raise FloatingPointError("The weights hold NaN or infinity.")
+        if not self.signals.received:  # A signal may be what ended the compiler.
+            self.note_fallback()
+        state = {**self.state(), "logs": self.logs.state_dict()}
+        checkpoint.save(self.path / folder.CHECKPOINT, state)
+        self.next_save = time.monotonic() + 60 * self.config.run.checkpoint_minutes
+
+    def snapshot(self, name: str) -> None:
+        """Keep the agent as it is now, without its buffer."""
+        state = self.state()
+        state["agent"].pop("buffer", None)
+        (self.path / folder.SNAPSHOTS).mkdir(exist_ok=True)
+        checkpoint.save(self.path / folder.SNAPSHOTS / f"{name}.pt", state)
+
+    def log_plasticity(self, at: int, when: dict[str, int]) -> list[dict[str, Any]]:
+        rows = measures.plasticity(self.agent, self.config.run.seed)
+        for row in rows:
+            self.logs.tables["plasticity"].add({**when, **row})
+            layer = f"{row['network']}.{row['layer']}"
+            for name in measures.COLUMNS.split(",")[2:]:
+                self.logs.scalars(at, name, {layer: row[name]})
+        return rows
+
+
+def listing(numbers: Sequence[int], total: int) -> str:
+    """The first few of `total` numbers and the last, which `numbers` ends with."""
+    words = [f"{number:,}" for number in numbers]
+    return "; ".join(words if len(words) == total else [*words[:-1], "...", words[-1]])

@@ -1,0 +1,169 @@
+"""Starts a run: anew, from its own checkpoint, or as a branch of another run."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from . import catalog, folder, hardware, yamlfile
+from .agents.learner import seeded
+from .agents.sac import SAC
+from .config import Config, train_config
+from .errors import ZooError
+from .job import Job
+from .progress import Progress
+from .runner import Runner, planned_updates
+from .settings import TrainSettings, keys
+from .stored import SHAPE_KEYS, AgentChoice, EnvChoice, StoredRun
+
+# Results do not depend on these.
+HARMLESS_KEYS = ("steps", "checkpoint_minutes", "log_every", "snapshot_every", "agent", "method")
+
+
+def from_flat(values: dict[str, Any]) -> Config:
+    return train_config(values["agent"], values["env"], values)
+
+
+def resolved(config: Config) -> Config:
+    return hardware.resolve(config, planned_updates(config))
+
+
+def new_job(config: Config, progress: Progress) -> Job:
+    return Runner(config, progress)
+
+
+def label(config: Config) -> tuple[str, str]:
+    """The agent and the task, as words for a folder's name."""
+    path = catalog.agent_file(config.agent)
+    return path.stem if path else config.agent, config.task
+
+
+def checked_job(config: Config, progress: Progress, source: Path | None = None) -> Job:
+    """A job that is ready to start. Nothing has been written yet."""
+    job = new_job(resolved(config), progress)
+    if source:
+        branch(job, StoredRun(source))
+    job.state()  # An agent that cannot be saved is refused now.
+    return job
+
+
+@contextlib.contextmanager
+def started(
+    config: Config, out: Path | None, progress: Progress, source: Path | None = None
+) -> Iterator[Job]:
+    """A new run's job, which owns its folder."""
+    if out:
+        folder.check_free(out)
+    job = checked_job(config, progress, source)
+    job.folder = out or folder.new_folder(*label(config), f"seed{config.run.seed}")
+    with folder.owned(job.folder):
+        folder.check_free(job.folder)
+        yield job
+
+
+@contextlib.contextmanager
+def resumed(
+    run: str | Path,
+    changes: Mapping[str, Any],
+    progress: Progress,
+    agent: AgentChoice = None,
+    env: EnvChoice = None,
+) -> Iterator[Job]:
+    """A stored run's job, at its checkpoint and owning its folder."""
+    stored = StoredRun(run)
+    if stored.file.name != folder.CHECKPOINT:
+        raise ZooError(f"A snapshot has no buffer to resume with. Resume the run, {stored.path}.")
+    with folder.owned(stored.path):
+        state = None if killed_at_birth(stored) else stored.load(buffer=True)
+        config = stored.with_environment(stored.config(state, agent), env).changed(**changes)
+        if not hardware.is_present(config.run.device) and "device" not in changes:
+            config = config.changed(device="auto", precision="auto", threads="auto")
+        job = new_job(resolved(config), progress)
+        job.folder = stored.path
+        if state:
+            job.restore(state)
+            job.new = False
+            if job.is_past_its_end():
+                raise ZooError(f"The run is already at {job.position}. Give it a later end.")
+            progress.say(f"Resuming at {job.position}.")
+            if differences := inexact(job, state):
+                progress.say(f"No longer bit-exact with an unbroken run: {differences}.")
+        del state  # This unmaps the file.
+        yield job
+
+
+def killed_at_birth(stored: StoredRun) -> bool:
+    """Whether the run has its settings, but never got as far as its first checkpoint."""
+    tables = [path for name in folder.TABLES if (path := stored.path / f"{name}.csv").exists()]
+    return not stored.file.exists() and all(path.read_bytes().count(b"\n") <= 1 for path in tables)
+
+
+def inexact(job: Job, state: dict[str, Any]) -> str:
+    """What has changed since a checkpoint, of all that the results depend on."""
+    before, now = (
+        {
+            **yamlfile.parse(s["config"], "the checkpoint"),
+            **s["machine"],
+            "the agent file's hash": (s["agent_file_sha256"] or "")[:8],
+        }
+        for s in (state, job.identity())
+    )
+    changed = [key for key in now if key not in HARMLESS_KEYS and before.get(key) != now[key]]
+    return "; ".join(f"{key} was {before.get(key)} and is {now[key]}" for key in changed)
+
+
+def branch_config(
+    agent: str | Path | type, env: Any, source: StoredRun, *layers: Mapping[str, Any]
+) -> Config:
+    """A branch keeps its source's settings, but for those of the method."""
+    if source.supervised:
+        raise ZooError(f"{source.path} is a supervised run, and an agent cannot go on from it.")
+    state = source.load(buffer=False)
+    name, agent_class = catalog.find(agent)
+    own = train_config(agent, env).learner
+    shared = set(keys(TrainSettings) + keys(SAC.Settings)) - {"compile"}
+    shared |= set(keys(agent_class.Settings)) if name == source.values["agent"] else set()
+    inherited = {key: value for key, value in source.values.items() if key in shared}
+    if source.values.get("compile"):
+        inherited["compile"] = True
+    if not hardware.is_present(inherited.get("device", "cpu")):
+        inherited |= {"device": "auto", "precision": "auto", "threads": "auto"}
+    if own.adalin and not inherited.get("adalin"):
+        raise ZooError(f"The networks of {source.path} have no AdaLin, and a branch keeps them.")
+    updates = state["agent"]["updates"]
+    if getattr(agent_class, "once", False) and own.period < updates:
+        inherited["period"] = updates  # Its usual moment has passed, so it comes at once.
+    config = train_config(agent, env, inherited, *layers)
+    if config.task != source.values["env"]:
+        raise ZooError(f"{source.path} is a run on {source.values['env']}, not on {config.task}.")
+    for key in SHAPE_KEYS:
+        if config.flat()[key] != source.values[key]:
+            raise ZooError(f"A branch keeps its source's networks, so {key} cannot change.")
+    if config.run.steps <= state["step"]:
+        raise ZooError(f"{source.path} is at step {state['step']:,}. Give --steps a later one.")
+    return config
+
+
+def branch(job: Job, source: StoredRun) -> None:
+    """Give a new job the source's agent, buffer, episode and tables."""
+    state = source.load(buffer=True)
+    if "buffer" not in state["agent"]:
+        raise ZooError(f"A snapshot has no buffer to branch with. Use the run, {source.path}.")
+    if job.config.agent != source.values["agent"]:  # The other method's own state stays behind.
+        common = SAC(1, 1, SAC.Settings(hidden_units=1, buffer_size=1)).state_dict()
+        state["agent"] = {k: v for k, v in state["agent"].items() if k in common}
+        del state["agent"]["reset_generator"], state["agent"]["last_intervention"]
+        # A method's state may be made from the initial weights, which depend on the seed.
+        catalog.load_agent(
+            job.agent, {part.name: state["agent"][part.name] for part in job.agent.parts}
+        )
+        job.agent.reset_generator = seeded(job.config.run.seed, 1)
+        job.agent.setup()
+    if job.config.run.seed != source.values["seed"]:
+        state["agent"].pop("generator")
+        state["agent"].pop("reset_generator", None)
+        state["episode"] = None
+    state["logs"]["events"] = {}
+    job.restore(state)
+    job.branched_from = {"run": str(source.path.resolve()), "step": state["step"]}
+    job.progress.say(f"Branching from {source.path} at step {state['step']:,}.")

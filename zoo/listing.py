@@ -1,0 +1,29 @@
+"""The text of `zoo list`."""
+
+import importlib.resources
+import textwrap
+from pathlib import Path
+
+from .agents import AGENTS
+
+HYPERPARAMS = Path(str(importlib.resources.files("zoo.hyperparams")))
+
+
+def packaged_names(subfolder: str = "") -> list[str]:
+    names = (file.stem for file in (HYPERPARAMS / subfolder).glob("*.yaml"))
+    return sorted((name for name in names if name != "default"), key=lambda n: (n[0].isupper(), n))
+
+
+def section(title: str, words: list[str]) -> str:
+    body = textwrap.wrap(", ".join(words), 96, break_on_hyphens=False)
+    return "\n  ".join([title, *body])
+
+
+def overview() -> str:
+    agents = [f"  {name:18}{entry.summary}" for name, entry in AGENTS.items()]
+    sections = [
+        "\n".join(["Agents (or your own .py file)", *agents]),
+        section("Environments with their own settings", packaged_names())
+        + "\n  Any other DeepMind Control task, or Gymnasium id with Box actions, works too.",
+    ]
+    return "\n\n".join(sections)

@@ -1,0 +1,47 @@
+"""Lets the runs on one machine see each other, so that they divide its cores."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+
+def markers() -> Path:
+    return Path(tempfile.gettempdir()) / f"plasticity-zoo-{os.getuid()}"
+
+
+def affinity(pid: int | None = None) -> set[int]:
+    process = psutil.Process(pid)
+    everywhere = range(os.cpu_count() or 1)
+    return set(process.cpu_affinity() if hasattr(process, "cpu_affinity") else everywhere)
+
+
+@contextlib.contextmanager
+def announced() -> Iterator[None]:
+    """Enter before PyTorch is imported: then runs that are launched together all count."""
+    marker = markers() / str(os.getpid())
+    marker.parent.mkdir(exist_ok=True)
+    marker.touch()
+    try:
+        yield
+    finally:
+        marker.unlink(missing_ok=True)
+
+
+def count() -> int:
+    """The other live runs that may use a core of this process."""
+    found = 0
+    for marker in markers().glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            try:
+                process = psutil.Process(int(marker.name))
+                if process.create_time() > marker.stat().st_mtime + 2:
+                    raise psutil.NoSuchProcess(process.pid)  # The number has been used again.
+                alive = process.pid != os.getpid() and process.status() != psutil.STATUS_ZOMBIE
+                found += alive and bool(affinity(process.pid) & affinity())
+            except psutil.Error:
+                marker.unlink()
+    return found

@@ -1,0 +1,179 @@
+"""Carries out many runs on this machine: a process on each core, or runs that share each GPU."""
+
+import contextlib
+import dataclasses
+import multiprocessing
+import os
+import signal
+import threading
+from collections import deque
+from collections.abc import Iterator
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from . import catalog, folder, hardware, launch, neighbours
+from .config import Config
+from .envs.environment import global_generators, set_global_generators
+from .errors import Interrupted, ZooError, explained
+from .progress import Progress
+from .signals import Signals
+
+RUNS_PER_GPU = 10
+Failures = dict[Path, str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Order:
+    """A run to bring to its end, as data that can go to another process or machine."""
+
+    values: dict[str, Any]
+    folder: Path
+    label: str
+    source: Path | None = None
+    resumes: bool = False  # whether a run that is already in the folder is this one
+
+
+def turns(order: Order, signals: Signals) -> Iterator[None]:
+    progress = Progress(label=order.label)
+    with explained():
+        config = launch.from_flat(order.values)
+        if order.resumes and (order.folder / folder.CONFIG).exists():
+            own_agent = config.agent if catalog.agent_file(config.agent) else None
+            own_env = config.task if ":" in config.task else None
+            opened = launch.resumed(order.folder, {}, progress, own_agent, own_env)
+        else:
+            opened = launch.started(config, order.folder, progress, order.source)
+        with opened as job:
+            job.signals = signals
+            yield from job.turns()
+
+
+def take_turns(orders: list[Order], signals: Signals) -> Iterator[tuple[Path, str | None]]:
+    """Advance the runs in turn, each on its own CUDA stream. Yields each one's error, or None."""
+    queue: deque[Any] = deque()
+    for order in orders:
+        device = order.values["device"]
+        stream = torch.cuda.Stream(device) if device.startswith("cuda") else None
+        queue.append((order, turns(order, signals), stream, global_generators()))
+    while queue:
+        order, run, stream, generators = queue.popleft()
+        set_global_generators(generators)
+        try:
+            with torch.cuda.stream(stream) if stream else contextlib.nullcontext():
+                next(run)
+                while not queue:  # The last one has no one to wait for.
+                    next(run)
+        except StopIteration:
+            yield order.folder, None
+        except (Exception, Interrupted) as error:  # noqa: BLE001 - the others must go on
+            known = isinstance(error, ZooError | Interrupted)
+            yield order.folder, str(error) if known else f"{type(error).__name__}: {error}"
+        else:
+            queue.append((order, run, stream, global_generators()))
+
+
+def worker(orders: list[Order], results: Connection, directory: Path, variables: Any) -> None:
+    def follow_parent() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=follow_parent, daemon=True).start()
+    os.chdir(directory)
+    os.environ.update(variables)
+    signals = Signals()
+    with signals.caught(), neighbours.announced():
+        for result in take_turns(orders, signals):
+            with contextlib.suppress(BrokenPipeError):
+                results.send(result)
+
+
+def groups(orders: list[Order]) -> tuple[list[str], int]:
+    """The device of each process that may run at one time, and how many runs each takes."""
+    asked = orders[0].values["device"]
+    device = hardware.find_device(asked)
+    if device == "cpu":
+        threads = max(t if isinstance(t := o.values["threads"], int) else 1 for o in orders)
+        return ["cpu"] * max(1, hardware.free_cores() // threads), 1
+    every = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    devices = every if device == "cuda" else [device]
+    return devices, min(RUNS_PER_GPU, -(-len(orders) // len(devices)))
+
+
+def run_locally(orders: list[Order]) -> Failures:
+    """One failed run does not stop the others. A signal stops all, each with a checkpoint."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["zoo.pool"])
+    free, size = groups(orders)
+    share = max(1, hardware.free_cores() // min(len(free), len(orders)))
+    waiting, signals = deque(orders), Signals()
+    running: dict[Any, tuple[Any, str, list[Order]]] = {}
+    outcomes: dict[Path, str | None] = {}
+    with signals.caught():
+        while running or (waiting and not signals.received):
+            while waiting and free and not signals.received:
+                device = free.pop()
+                batch = [waiting.popleft() for _ in range(min(size, len(waiting)))]
+                batch = [placed(order, device, share) for order in batch]
+                reader, writer = context.Pipe(duplex=False)
+                arguments = batch, writer, Path.cwd(), dict(os.environ)
+                process = context.Process(target=worker, args=arguments)
+                process.start()
+                writer.close()
+                running[reader] = process, device, batch
+            if signals.received:
+                for process, _, _ in running.values():
+                    process.terminate()
+            ready: list[Any] = wait(list(running), timeout=0.2)
+            for reader in ready:
+                try:
+                    outcomes.update([reader.recv()])
+                except EOFError:
+                    process, device, batch = running.pop(reader)
+                    process.join()
+                    free.append(device)
+                    for order in batch:
+                        outcomes.setdefault(order.folder, f"Its process died ({process.exitcode}).")
+    if signals.received:
+        raise Interrupted("Stopped, each run with a checkpoint.", signals.received)
+    return {path: error for path, error in outcomes.items() if error}
+
+
+def placed(order: Order, device: str, cores: int) -> Order:
+    values = {**order.values, "device": device}
+    if values["threads"] == "auto":
+        values["threads"] = min(cores, hardware.useful_threads(values))
+    return dataclasses.replace(order, values=values)
+
+
+def failure_summary(failures: Failures, total: int) -> str:
+    lines = [f"  {path}: {error}" for path, error in failures.items()]
+    return "\n".join([f"{len(failures)} of {total} runs failed:", *lines])
+
+
+def start_seeds(configs: list[Config], out: Path | None, source: Path | None = None) -> None:
+    """One run in this process, or several side by side, in a folder for each seed."""
+    if len(configs) == 1:
+        with launch.started(configs[0], out, Progress(), source) as job:
+            job.run()
+        return
+    names = [f"seed-{config.run.seed}" for config in configs]
+    if len(set(names)) < len(names):
+        raise ZooError("A seed is given twice. Give each once.")
+    for path in [out, *(out / name for name in names)] if out else []:
+        folder.check_free(path)
+    launch.checked_job(configs[0], Progress(quiet=True), source).close()
+    out = out or folder.new_folder(*launch.label(configs[0]))
+    orders = [Order(c.flat(), out / n, n, source) for c, n in zip(configs, names, strict=True)]
+    try:
+        failures = run_locally(orders)
+    except Interrupted as stop:
+        begun = [o.folder for o in orders if (o.folder / folder.CONFIG).exists()]
+        lines = [f"  zoo resume {folder.quoted(path)}" for path in begun]
+        lines += [f"  ({o.label} had not started)" for o in orders if o.folder not in begun]
+        raise Interrupted("\n".join([f"{stop} To go on:", *lines]), stop.signal) from None
+    if failures:
+        raise ZooError(failure_summary(failures, len(orders)))

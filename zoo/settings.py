@@ -1,0 +1,96 @@
+"""The settings of a run, beside those of its agent, and the checking of both."""
+
+import dataclasses
+import functools
+import operator
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeVar
+
+import pydantic
+
+from .agents.bounds import Count, Natural, Positive
+from .errors import ZooError
+
+T = TypeVar("T")
+SIGNS = {">": "gt", ">=": "ge", "<": "lt", "<=": "le"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings:
+    seed: Annotated[int, ">= 0", "< 4294967296"] = 0
+    device: str = "auto"
+    threads: Literal["auto"] | Count = "auto"
+    checkpoint_minutes: Positive = 5.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(RunSettings):
+    steps: Count = 100_000
+    warmup_steps: Natural = 10_000  # random actions, and no updates
+    replay_ratio: Positive = 8.0  # updates for each step
+    eval_every: Count = 5_000  # steps; the last step is evaluated too
+    eval_episodes: Count = 10
+    eval_max_steps: Count = 10_000  # ends an episode of an environment without a time limit
+    log_every: Count = 250  # steps between TensorBoard points
+    snapshot_every: Natural = 0  # steps between kept copies of the weights; 0 keeps none
+    measured_interventions: Natural = 10  # how many get their returns before and after
+    intervention_episodes: Count = 3
+    action_bounds: tuple[float, float] | None = None
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.action_bounds and self.action_bounds[0] >= self.action_bounds[1]:
+            raise ValueError("action_bounds must be [low, high], with low below high")
+
+
+def keys(kind: Any) -> list[str]:
+    return [item.name for item in dataclasses.fields(kind)]
+
+
+def as_number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Input should be a number")
+    if isinstance(value, str) and "," in value:
+        raise ValueError("Input should have no comma: write 0.0003, or 1_000_000")
+    return float(value) if isinstance(value, str) and "e" in value and value[0].isdigit() else value
+
+
+def constrained(hint: Any) -> Any:
+    """A type hint for pydantic, with the bounds that the agents' aliases carry as text."""
+    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    if origin is typing.Union:
+        return functools.reduce(operator.or_, map(constrained, arguments))
+    kind, *notes = arguments if origin is Annotated else [hint]
+    if kind not in (int, float):
+        return hint
+    bounds = [str(note).partition(" ") for note in notes]
+    limits: Any = {SIGNS[sign]: kind(limit) for sign, _, limit in bounds if sign in SIGNS}
+    return Annotated[kind, pydantic.Field(**limits), pydantic.BeforeValidator(as_number)]
+
+
+@functools.cache
+def validators(kind: Any) -> dict[str, pydantic.TypeAdapter[Any]]:
+    hints = typing.get_type_hints(kind, include_extras=True)
+    config = pydantic.ConfigDict(allow_inf_nan=False)
+    return {key: pydantic.TypeAdapter(constrained(hints[key]), config=config) for key in keys(kind)}
+
+
+def checked(kind: type[T], values: Mapping[str, Any]) -> T:
+    """An instance of a settings class, from those of `values` that belong to it."""
+    accepted = {}
+    for key, validator in validators(kind).items():  # type: ignore[arg-type]
+        try:
+            if key in values:
+                accepted[key] = validator.validate_python(values[key])
+        except pydantic.ValidationError as error:
+            reasons = (e["msg"].removeprefix("Value error, ") for e in error.errors())
+            wanted = ", or ".join(reason.removeprefix("Input should ") for reason in reasons)
+            hint = " Set adalin=true, with `activation` as its base." * (values[key] == "adalin")
+            message = f"{key} cannot be {values[key]!r}: it should {wanted}.{hint}"
+            raise ZooError(message) from error
+    try:
+        return kind(**accepted)
+    except (TypeError, ValueError) as error:
+        raise ZooError(f"The settings do not fit together: {error}.") from error

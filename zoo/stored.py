@@ -1,0 +1,117 @@
+"""Opens a stored run with its own settings, without running any code that came with it."""
+
+import dataclasses
+import importlib.machinery
+import sys
+from pathlib import Path
+from typing import Any
+
+from . import catalog, checkpoint, folder, yamlfile
+from .config import Config, assemble, environment_name
+from .envs.registry import Factory
+from .errors import ZooError
+from .settings import TrainSettings
+
+AgentChoice = str | Path | type | None
+EnvChoice = str | Factory | None
+
+# Changing one of these in config.yaml gives networks that the checkpoint does not fit.
+SHAPE_KEYS = (
+    "hidden_units",
+    "hidden_layers",
+    "activation",
+    "layer_norm",
+    "adalin",
+    "adalin_alpha",
+)
+
+
+class StoredRun:
+    """`run` is a run's folder, its checkpoint or one of its snapshots."""
+
+    def __init__(self, run: str | Path) -> None:
+        self.path = folder.existing(run)
+        given = Path(run).expanduser()
+        self.file = (
+            given if given.suffix == ".pt" and given.is_file() else self.path / folder.CHECKPOINT
+        )
+        self.values = yamlfile.read(self.path / folder.CONFIG)
+        self.supervised = "benchmark" in self.values
+        self.name_keys = ("method", "benchmark") if self.supervised else ("agent", "env")
+        for key in self.name_keys:
+            if not isinstance(self.values.get(key), str):
+                raise ZooError(f"{self.path} is not a run: its config.yaml names no {key}.")
+
+    def load(self, buffer: bool) -> dict[str, Any]:
+        state = checkpoint.load(self.file, buffer)
+        trained = yamlfile.parse(state["config"], str(self.file))
+        for key in SHAPE_KEYS:
+            if self.values.get(key) != trained.get(key):
+                raise ZooError(
+                    f"{self.path / folder.CONFIG} has {key}: {self.values.get(key)}, but the "
+                    f"checkpoint's networks have {trained.get(key)}. Change it back."
+                )
+        return state
+
+    def agent(self, state: dict[str, Any] | None, choice: AgentChoice) -> tuple[str, Any]:
+        """The run's agent, or the one that the user vouches for instead."""
+        name = self.values[self.name_keys[0]]
+        path = catalog.agent_file(name)
+        if choice is not None:
+            if not path and not name.startswith("<"):
+                raise ZooError(f"This is a run of {name}. To change the method, use --from.")
+            return catalog.find(choice)
+        if name.startswith("<"):
+            raise ZooError(f"This run's agent was {name} in Python. Pass it again as agent=.")
+        if path:
+            remedy = "To use a file that you trust, add --agent FILE."
+            if not path.is_absolute() or path.resolve().is_relative_to(self.path.resolve()):
+                raise ZooError(
+                    f"The agent {path} may have come with the run, and was not run. {remedy}"
+                )
+            if not path.is_file() or path != path.resolve():
+                raise ZooError(
+                    f"The agent file {path} was moved or deleted since training. {remedy}"
+                )
+            if state and catalog.file_hash(name) != state["agent_file_sha256"]:
+                raise ZooError(f"The agent file {path} was edited since training. {remedy}")
+        return catalog.find(name)
+
+    def config(self, state: dict[str, Any] | None, agent: AgentChoice = None) -> Config:
+        name, agent_class = self.agent(state, agent)
+        names = {"agent": name, "env": self.values["env"]}
+        return assemble(names, agent_class, TrainSettings, agent_class.Settings, self.values)
+
+    def with_environment(self, config: Config, choice: EnvChoice) -> Config:
+        """`config`, ready to make the run's environment or the one that the user vouches for."""
+        name = config.task
+        if callable(choice):
+            return dataclasses.replace(config, factory=choice)
+        if choice is not None:
+            return dataclasses.replace(
+                config, names={**config.names, "env": environment_name(choice)}
+            )
+        if name.startswith("<"):
+            raise ZooError(
+                "This run's environment came from a Python function. Pass it again: "
+                "zoo.evaluate(run, env=factory), or zoo.resume(run, env=factory)."
+            )
+        if ":" in name and self.brought(name.rpartition(":")[0]):
+            raise ZooError(
+                f"The environment {name} is code that came with the run, and was not run. "
+                f"If you trust it, add --env {name}."
+            )
+        environment_name(name)
+        return config
+
+    def brought(self, module: str) -> bool:
+        """Whether importing `module` could run a file from the run's folder, or from one that
+        holds the run. Nothing is imported to find out."""
+        run, here = self.path.resolve(), Path.cwd()
+        search = [*(entry for entry in sys.path if entry), str(here)]
+        importlib.invalidate_caches()
+        spec = importlib.machinery.PathFinder.find_spec(module.partition(".")[0], search)
+        places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []
+        paths = [Path(place).resolve() for place in places]
+        related = any(path.is_relative_to(run) or run.is_relative_to(path) for path in paths)
+        return related or here.is_relative_to(run)
