@@ -1,0 +1,52 @@
+"""The docs' examples run, and the docs name every setting."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT
+
+from zoo import catalog
+from zoo.agents import AGENTS
+from zoo.settings import TrainSettings, keys
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r'^```(python|sh)(?: title="(.*?)")?\n(.*?)^```', re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("page", "languages"),
+    [
+        ("README.md", ["python"]),
+        ("docs/usage.md", ["python"]),
+        ("docs/own-agents.md", ["python", "sh"]),
+    ],
+)
+def test_the_examples_run(page, languages):
+    variables = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    for language, title, code in BLOCK.findall((ROOT / page).read_text()):
+        if title:
+            Path(title).write_text(code)
+        elif language in languages:
+            program = [sys.executable, "-c"] if language == "python" else ["bash", "-ec"]
+            result = subprocess.run([*program, code], env=variables, capture_output=True, text=True)
+            assert (result.returncode, result.stderr) == (0, "")
+    assert list(Path("runs").glob("*/checkpoint.pt"))
+
+
+def test_every_agent_and_setting_is_documented():
+    text = "".join(page.read_text() for page in PAGES)
+    settings = [key for agent in AGENTS for key in keys(catalog.find(agent)[1].Settings)]
+    assert not [
+        name for name in [*AGENTS, *settings, *keys(TrainSettings)] if f"`{name}`" not in text
+    ]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text())
+    assert not [target for target in targets if not (page.parent / target).exists()]
