@@ -29,6 +29,15 @@ AGENTS = {
     "cbp": Entry("cbp", "ContinualBackprop", "continual backprop: replaces the least useful units"),
 }
 
+# What `zoo continual` calls the agents whose own names speak of SAC or of its networks.
+METHOD_NAMES = {
+    "sac": "none",
+    "sr-sac": "full-reset",
+    "injection-actor": "injection",
+    "injection-critic": "injection",
+    "injection-both": "injection",
+}
+
 
 def __getattr__(name: str) -> ModuleType:
     try:

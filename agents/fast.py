@@ -139,12 +139,15 @@ class CompiledMethod:
         if compiler := missing_compiler():
             raise RuntimeError(f"there is no C++ compiler ({compiler})")
         self.attributes = vars(owner)
-        self.read: dict[str, object] = {}
+        # The spy must not refer to `self`: a cycle would keep an old CUDA graph alive, and freeing
+        # it later would free the scratch memory of its successor.
+        read: dict[str, object] = {}
+        self.read = read
         before, kind = dict(self.attributes), type(owner)
 
         def spy(instance: object, attribute: str) -> object:
             if attribute in before:
-                self.read[attribute] = before[attribute]
+                read[attribute] = before[attribute]
             return object.__getattribute__(instance, attribute)
 
         # A stand-in shows what the method reads and assigns, and takes its assignments.
@@ -159,8 +162,10 @@ class CompiledMethod:
                         raise RuntimeError(f"it assigns self.{attribute}, not in place")
                 build = compile_for_cuda if device.type == "cuda" else compile_for_cpu
                 self.run = build(graph, tensors)
-        finally:  # Tracing and warming up made real updates.
+            log.undo()  # Tracing and warming up made real updates.
+        except BaseException:  # This covers a signal in the middle of undoing, too.
             log.undo()
+            raise
 
     def replaced(self) -> str | None:
         """An attribute that was compiled in, and has since been given another value."""

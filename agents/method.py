@@ -29,6 +29,11 @@ class Periodic(Method):
     class Settings(Method.Settings):
         period: Count = 256_000  # in updates
 
+        def __post_init__(self) -> None:
+            super().__post_init__()
+            if self.period < 1:
+                raise ValueError("period must be at least 1")
+
     settings: Settings
 
     @property

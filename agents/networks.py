@@ -5,7 +5,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal, Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -129,7 +129,8 @@ class Network(nn.Sequential):
 
     @property
     def layers(self) -> list[Layer]:
-        return [module for module in self.modules() if isinstance(module, Layer)]
+        # Not by class: in `zoo continual`, an exported method works on the zoo's layers.
+        return [cast(Layer, module) for module in self.modules() if hasattr(module, "by_unit")]
 
     @property
     def stack(self) -> tuple[int, ...]:

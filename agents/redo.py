@@ -26,7 +26,7 @@ class ReDo(Periodic):
         if s.threshold > 0 or (s.activation == "relu" and not s.adalin):
             return []
         name = "AdaLin" if s.adalin else s.activation
-        return [f"{name} is never exactly 0, so ReDo recycles nothing at threshold 0. Try 0.1."]
+        return [f"{name} is 0 only by rounding, so threshold 0 recycles nothing else. Try 0.1."]
 
     def reset(self, part: Part) -> Report:
         seen = part.network.record(self.probe(part, self.settings.reset_batch_size).inputs)

@@ -151,11 +151,18 @@ class SAC(Learner):
         names = "critic_loss", "actor_loss", "mean_q", "entropy", "temperature"
         return dict(zip(names, self.latest.tolist(), strict=True))
 
+    @property
+    def stored(self) -> int:
+        return len(self.buffer)
+
     def probe(self, part: Part, size: int, generator: torch.Generator | None = None) -> Probe:
         generator = generator or self.reset_generator
-        indices = torch.randint(len(self.buffer), (size,), generator=generator)
-        noise = torch.randn(size, self.action_size, generator=generator).to(self.device)
-        batch = self.buffer[indices.to(self.device)]
+        rows = torch.randint(self.stored, (size,), generator=generator)
+        return self.probe_rows(part, rows, generator)
+
+    def probe_rows(self, part: Part, rows: Tensor, generator: torch.Generator) -> Probe:
+        noise = torch.randn(len(rows), self.action_size, generator=generator).to(self.device)
+        batch = self.buffer[rows.to(self.device)]
         if part is self.actor:
             return Probe(batch.observation, lambda: self.actor_loss(batch, noise)[0])
         inputs = torch.cat([batch.observation, batch.action], -1)

@@ -1,6 +1,7 @@
 """Turns what an agent holds into nested dictionaries of named tensors, and back."""
 
-from collections import deque
+import copy
+from collections import OrderedDict, deque
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,17 @@ def saved_form(value: Any) -> Any:
     match value:
         case Tensor():
             return value.detach()
-        case np.ndarray():
-            return torch.from_numpy(value)
-        case np.generic():
-            return value.item()
+        case np.ndarray() | np.generic():
+            return {"numpy": torch.from_numpy(np.array(value)), "scalar": np.isscalar(value)}
         case torch.Generator():
             return value.get_state()
         case np.random.Generator():
             return saved_form(value.bit_generator.state)
         case dict():
             return {key: saved_form(item) for key, item in value.items()}
-        case list() | tuple() | deque():
+        case tuple():
+            return tuple(map(saved_form, value))
+        case list() | deque():
             return [saved_form(item) for item in value]
         case None | int() | float() | str():
             return value
@@ -43,10 +44,10 @@ def restored(value: Any, saved: Any, device: torch.device) -> Any:
     match value, saved:
         case Tensor(), Tensor() if value.shape == saved.shape:
             value.copy_(saved)
-        case np.ndarray(), Tensor() if value.shape == saved.shape:
-            value[...] = saved.numpy()
-        case np.ndarray(), Tensor():
-            return saved.numpy().copy()
+        case _, {"numpy": Tensor() as tensor, "scalar": scalar}:
+            if not isinstance(value, np.ndarray) or value.shape != tensor.shape:
+                return tensor.numpy()[()] if scalar else tensor.numpy().copy()
+            value[...] = tensor.numpy()
         case torch.Generator(), _:
             value.set_state(saved.clone())
         case np.random.Generator(), _:
@@ -55,15 +56,19 @@ def restored(value: Any, saved: Any, device: torch.device) -> Any:
             value.load_state_dict(saved)
         case _ if callable(getattr(value, "state", None)):
             restored(value.state(), saved, device)
+        case None, OrderedDict():
+            raise TypeError("it holds a module that the agent's `setup` does not create")
         case _, dict():
-            old = value or {}
-            return {key: restored(old.get(key), item, device) for key, item in saved.items()}
-        case _, list():
+            old, value = value or {}, copy.copy(value) if isinstance(value, dict) else {}
+            value.clear()
+            for key, item in saved.items():
+                value[key] = restored(old.get(key), item, device)
+        case _, list() | tuple():
             old = dict(enumerate(value or []))
             items = [restored(old.get(index), item, device) for index, item in enumerate(saved)]
             if isinstance(value, deque):
                 return deque(items, value.maxlen)
-            return tuple(items) if isinstance(value, tuple) else items
+            return getattr(value, "_make", type(saved))(items)
         case _, Tensor():
             return saved.to(device, copy=True)
         case _:

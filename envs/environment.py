@@ -10,6 +10,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from . import EnvError
@@ -36,7 +37,7 @@ class Environment:
         self.observation: Vector = np.zeros(0, np.float32)
         self.episode_return = 0.0
         self.seed = 0
-        self.generators: str | None = None  # from before the reset; None in a seeded episode
+        self.generators: list[Any] | None = None  # from before the reset; None in a seeded episode
         self.actions = array("f")
 
     @property
@@ -51,11 +52,10 @@ class Environment:
 
     def reset(self, seed: int | None = None) -> Vector:
         if seed is None:
-            self.generators = json.dumps(self.generator_states(), default=np.ndarray.tolist)
-        else:  # Many home-made environments draw from the global generators.
+            self.generators = self.generator_states()
+        else:
             self.seed, self.generators = seed, None
-            random.seed(seed)
-            np.random.seed(seed)
+            seed_global_generators(seed)
             self.env.action_space.seed(seed)
         with simulator_faults():
             observation, _ = self.env.reset(seed=seed)
@@ -88,19 +88,22 @@ class Environment:
 
     def state_dict(self) -> dict[str, Any]:
         """Enough to play the current episode again, which works with any simulator."""
+        generators = {"at_reset": self.generators, "now": global_generators()}
+        actions = np.array(self.actions, np.float32).reshape(-1, self.spaces.action_size)
         return {
             "seed": self.seed,
-            "generators": self.generators,
-            "actions": np.array(self.actions, np.float32).reshape(-1, self.spaces.action_size),
-            "observation": self.observation,
+            "generators": json.dumps(generators, default=np.ndarray.tolist),
+            "actions": torch.from_numpy(actions),
+            "observation": torch.from_numpy(self.observation),
             "return": self.episode_return,
         }
 
     def replay(self, state: dict[str, Any]) -> bool:
         """Return to a saved moment. Where that fails, start a new episode and give False."""
         self.reset(state["seed"])
-        if state["generators"]:
-            own_state, global_states = json.loads(state["generators"])
+        generators = json.loads(state["generators"])
+        if generators["at_reset"]:
+            own_state, global_states = generators["at_reset"]
             own: Any = self.env.unwrapped.np_random
             if isinstance(own, np.random.RandomState):
                 own.set_state(own_state)
@@ -108,8 +111,9 @@ class Environment:
                 own.bit_generator.state = own_state
             set_global_generators(global_states)
             self.reset()
-        ended = any(any(self.step(action)[2:]) for action in np.asarray(state["actions"]))
-        same = np.array_equal(self.observation, np.asarray(state["observation"]))
+        ended = any(any(self.step(action)[2:]) for action in state["actions"].numpy())
+        same = np.array_equal(self.observation, state["observation"].numpy())
+        set_global_generators(generators["now"])  # A user's agent may draw from them too.
         if ended or not same or self.episode_return != state["return"]:
             self.reset()
             return False
@@ -124,21 +128,31 @@ def simulator_faults() -> Iterator[None]:
         raise EnvError(f"The environment raised {type(error).__name__}: {error}") from error
 
 
-def global_generators() -> tuple[Any, Any]:
-    return random.getstate(), np.random.get_state(legacy=False)
+def global_generators() -> tuple[Any, Any, Any]:
+    """Many home-made environments draw from these."""
+    return random.getstate(), np.random.get_state(legacy=False), torch.get_rng_state().numpy()
 
 
-def set_global_generators(states: tuple[Any, Any]) -> None:
+def set_global_generators(states: tuple[Any, Any, Any]) -> None:
     version, words, gauss = states[0]
     random.setstate((version, tuple(words), gauss))
     np.random.set_state(states[1])
+    torch.set_rng_state(torch.as_tensor(states[2], dtype=torch.uint8))
+
+
+def seed_global_generators(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
 
 
 @contextlib.contextmanager
-def global_generators_kept() -> Iterator[None]:
-    """Whatever is drawn inside leaves no trace in Python's and NumPy's global generators."""
+def global_generators_kept(seed: int | None = None) -> Iterator[None]:
+    """Whatever is drawn inside leaves no trace in the global generators."""
     states = global_generators()
     try:
+        if seed is not None:
+            seed_global_generators(seed)
         yield
     finally:
         set_global_generators(states)

@@ -33,12 +33,16 @@ def is_no_deprecation(record: logging.LogRecord) -> bool:
 
 def require_opengl(purpose: str) -> None:
     """Select a backend that works here. Each is tried in another process, where it may crash."""
+    probe = [sys.executable, "-P", "-c", PROBE]  # -P imports nothing from the working directory
     chosen = os.environ.get("MUJOCO_GL")
     if "mujoco" in sys.modules and not chosen:
-        raise EnvError(f"{purpose} needs OpenGL. Set MUJOCO_GL to egl or osmesa, and start anew.")
+        raise EnvError(
+            f"{purpose} needs OpenGL, and this process has loaded MuJoCo without it. Use the `zoo` "
+            "command, or set MUJOCO_GL to egl or osmesa before Python starts."
+        )
     for backend in [chosen] if chosen else ["egl", "osmesa", "glfw"]:
         environment = {**os.environ, "MUJOCO_GL": backend}
-        trial = subprocess.run([sys.executable, "-c", PROBE], env=environment, capture_output=True)
+        trial = subprocess.run(probe, env=environment, capture_output=True)
         if trial.returncode == 0:
             os.environ["MUJOCO_GL"] = backend
             return

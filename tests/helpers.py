@@ -17,6 +17,7 @@ import zoo
 from zoo import catalog
 from zoo.agents import AGENTS
 from zoo.cli import main
+from zoo.job import Job
 from zoo.settings import keys
 
 ROOT = Path(__file__).parent.parent
@@ -77,7 +78,7 @@ def tensors(tree, prefix=""):
     """A copy of nested state, as one flat dictionary."""
     if hasattr(tree, "state_dict"):
         tree = tree.state_dict()
-    if isinstance(tree, dict | list):
+    if isinstance(tree, dict | list | tuple):
         items = tree.items() if isinstance(tree, dict) else enumerate(tree)
         return {k: v for key, item in items for k, v in tensors(item, f"{prefix}{key}/").items()}
     return {prefix[:-1]: copy.deepcopy(tree)}
@@ -163,3 +164,44 @@ def assert_same_run(first, second):
     assert not differing(weights(first), weights(second))
     tables = [{p.name: p.read_text() for p in Path(run).glob("*.csv")} for run in (first, second)]
     assert tables[0] == tables[1] != {}
+
+
+class Crash(BaseException):
+    pass
+
+
+def train_with_crashes(monkeypatch, start):
+    """Save at every 7th chance, and die without a word 4 chances later, again and again."""
+    pause, calls = Job.pause, iter(range(1, 10**6))
+
+    def unlucky(job):
+        pause(job)
+        call = next(calls) % 11
+        if call == 7:
+            job.save()
+        elif call == 0:
+            raise Crash
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Job, "pause", unlucky)
+        with pytest.raises(Crash):
+            start(out="broken")
+        for _ in range(100):
+            try:
+                return zoo.resume("broken")
+            except Crash:
+                pass
+
+
+def images(seed=0, classes=8):
+    """Writes a small, learnable data set: a pattern for each class, under noise."""
+    rng = np.random.default_rng(seed)
+    patterns, arrays = 200 * (rng.random((classes, 16, 16)) < 0.3), {}
+    for split, count in (("train", 15), ("test", 5)):
+        y = rng.permutation(np.arange(classes * count) % classes)
+        arrays[f"y_{split}"] = y
+        arrays[f"x_{split}"] = (patterns[y] + rng.integers(50, size=(len(y), 16, 16))).astype(
+            "uint8"
+        )
+    np.savez("images.npz", **arrays)
+    return "images.npz"

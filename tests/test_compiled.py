@@ -1,6 +1,7 @@
 """The compiled update, on a CPU and as a CUDA graph."""
 
 import os
+import weakref
 from pathlib import Path
 
 import pytest
@@ -71,6 +72,14 @@ def test_successive_updates_see_new_batches_and_new_noise(device):
             part.network.load_state_dict(kept[part.name]["network"])
     assert max(draws) - min(draws) > 0.1 and len(draws) == 3
     assert "generator/" + device in differing(start, tensors(agent))
+
+
+def test_a_replaced_update_is_freed_at_once():
+    """Freeing a CUDA graph late would free the scratch memory of the one that replaced it."""
+    agent = make(updates=1, compile=True)
+    old = weakref.ref(agent.compiled)
+    agent.load_state_dict(agent.state_dict())
+    assert old() is None
 
 
 def test_another_seed_or_beta_compiles_nothing_new(monkeypatch):

@@ -11,6 +11,7 @@ import gymnasium as gym
 import imageio_ffmpeg
 import numpy as np
 import pytest
+import torch
 import toy_envs
 from gymnasium import spaces
 from helpers import TINY, TOY, assert_same_run, cli, flags, process, refused, rows, saved, train
@@ -185,6 +186,16 @@ def test_a_factory_gets_its_tasks_settings_and_is_asked_for_again():
 def test_an_environment_on_the_global_generator_repeats_whatever_the_evaluations():
     runs = [train(env_kwargs={"randomness": "global"}, eval_every=every) for every in (3, 20)]
     assert rows(runs[0])[-1] == rows(runs[1])[-1]
+
+
+def test_an_environment_that_is_drawn_as_it_is_made_is_the_same_each_time():
+    def factory():
+        shift = np.random.rand() + torch.rand(()).item()
+        return gym.wrappers.TransformReward(gym.make("Toy-v0"), lambda reward: reward + shift)
+
+    first, second = train("sac", factory), train("sac", factory)
+    assert_same_run(first, second)
+    assert np.mean(zoo.evaluate(first, env=factory)) == float(rows(first)[-1]["return"])
 
 
 @pytest.mark.parametrize("name", ["hopper_stand", "Hopper-Stand", "dm_control/hopper-stand-v0"])

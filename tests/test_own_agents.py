@@ -31,6 +31,7 @@ from zoo.agents import AGENTS
 
 WITHOUT_ZOO = "import sys; sys.modules['zoo'] = None; "
 MINE = """
+import collections
 from dataclasses import dataclass
 import numpy as np
 from zoo.agents.r3 import R3Init
@@ -43,12 +44,15 @@ class Mine(R3Init):
 
     def setup(self):
         self.factor, self.history, self.rng = 1.0, [], np.random.default_rng(0)
+        self.seen = collections.defaultdict(list)
 
     def reset(self, part):
         self.factor += self.settings.growth * self.rng.random()
         self.history.append(part.network[0].bias.clone())
         part.network[0].bias.mul_(self.factor).add_(self.history[0])
-        return {"factor": self.factor}
+        self.seen[self.updates % 5].append((np.float32(0.1), np.random.rand(3)))
+        spread = sum(scale * array.std() for scale, array in self.seen[self.updates % 5])
+        return {"factor": self.factor, "spread": spread}
 """
 
 
@@ -186,6 +190,18 @@ def test_injection_into_a_run_that_is_past_the_usual_moment_comes_at_once():
     run = zoo.train("injection-actor", TOY, source=source, steps=45)
     assert rows(run, "interventions")[-1]["updates"] == "300000"
     assert any(".new." in name for name in saved(run)["agent"]["actor"]["network"])
+
+
+def test_injection_comes_at_once_when_the_given_period_has_passed():
+    run = zoo.train("injection-both", TOY, source=train(), steps=45, period=20)
+    assert [row["updates"] for row in rows(run, "interventions")] == ["30"]
+
+
+@pytest.mark.parametrize(("agent", "column"), [("cbp", "replaced"), ("r3-new", "share_moved")])
+def test_a_branch_may_treat_other_networks(agent, column):
+    source = train(agent, networks="actor", **busy(agent))
+    run = zoo.train(agent, TOY, source=source, steps=60, networks="both")
+    assert float(rows(run, "interventions")[-1][f"critic_{column}"]) > 0
 
 
 def test_branches_with_other_seeds_differ_and_keep_the_sources_initial_weights():

@@ -1,5 +1,6 @@
 """A run that is stopped, in any way, ends as an unbroken one does."""
 
+import functools
 import os
 import random
 import resource
@@ -14,6 +15,7 @@ from helpers import (
     ROOT,
     TINY,
     TOY,
+    Crash,
     assert_same_run,
     background,
     busy,
@@ -25,13 +27,13 @@ from helpers import (
     rows,
     saved,
     train,
+    train_with_crashes,
     wait_until,
 )
 
 import zoo
 from zoo import checkpoint
 from zoo.agents import AGENTS
-from zoo.runner import Runner
 
 
 def assert_same_curves(first, second):
@@ -40,33 +42,6 @@ def assert_same_curves(first, second):
         tag: sorted({step for step, _ in points}) for tag, points in theirs.items()
     }
     assert all(ours[tag] == theirs[tag] for tag in ours if not tag.startswith("speed"))
-
-
-class Crash(BaseException):
-    pass
-
-
-def train_with_crashes(monkeypatch, agent, **settings):
-    """Save at every 7th chance, and die without a word 4 chances later, again and again."""
-    pause, calls = Runner.pause, iter(range(1, 10**6))
-
-    def unlucky(job):
-        pause(job)
-        call = next(calls) % 11
-        if call == 7:
-            job.save()
-        elif call == 0:
-            raise Crash
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Runner, "pause", unlucky)
-        with pytest.raises(Crash):
-            train(agent, out="broken", **settings)
-        for _ in range(100):
-            try:
-                return zoo.resume("broken")
-            except Crash:
-                pass
 
 
 @pytest.mark.parametrize("agent", AGENTS)
@@ -80,7 +55,8 @@ def test_resuming_is_exact_in_mid_step_after_interventions_and_with_a_wrapped_bu
         "steps": 25,
         "device": device,
     }
-    whole, broken = train(agent, **settings), train_with_crashes(monkeypatch, agent, **settings)
+    start = functools.partial(train, agent, **settings)
+    whole, broken = start(), train_with_crashes(monkeypatch, start)
     assert_same_run(whole, broken)
     assert_same_curves(whole, broken)
 
@@ -158,6 +134,13 @@ def test_an_episode_that_does_not_repeat_is_started_anew():
     run = train(steps=20, env_kwargs={"randomness": "fresh"})
     assert "a new one starts" in cli("resume", run, "--steps", 30)
     assert saved(run)["agent"]["buffer"]["observation"][19:21, 0].tolist() == [5, 0]
+
+
+def test_resuming_without_a_compiler_says_so_and_keeps_the_setting(monkeypatch):
+    run = train(steps=20, compile=True)
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    assert "No longer bit-exact" in cli("resume", run, "--steps", 30)
+    assert "compile: true" in (run / "config.yaml").read_text()
 
 
 def test_resuming_a_finished_run_changes_nothing():

@@ -5,6 +5,7 @@ import os
 import pty
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -214,6 +215,22 @@ def test_code_that_came_with_a_run_is_never_run(command, key, value, cwd, monkey
     (run / "config.yaml").write_text(text.replace(old, f"{key}: {value.format(run=run)}"))
     monkeypatch.chdir(cwd)
     assert f"--{key}" in refused(command, run)
+
+
+def test_looking_for_opengl_imports_nothing_from_the_working_directory():
+    run = train("sac", "Hopper-v5", steps=1)
+    (run / "mujoco.py").write_text("import os; os.mkdir('sprung')")
+    words = [Path(sys.executable).with_name("zoo"), "eval", ".", "--episodes=1", "--video=a.gif"]
+    result = subprocess.run(words, cwd=run, capture_output=True, text=True)
+    assert not (run / "sprung").exists()
+    assert result.returncode == 0 or "libosmesa6" in result.stderr
+
+
+def test_a_failed_seed_is_named_at_once_and_in_the_end():
+    words = "train", "sac", TOY, *flags(**TINY, env_kwargs="{fault: reward}"), "--out", "all"
+    result = process(*words, "--seed", 1, "--seed", 2)
+    assert result.returncode == 1 and "2 of 2 runs failed" in result.stderr
+    assert "all/seed-2 failed: Stopped at step" in result.stderr
 
 
 def test_edited_settings_are_named():

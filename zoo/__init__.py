@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from .errors import Interrupted, ZooError
 
 if TYPE_CHECKING:
-    from .api import evaluate, load, resume, train
+    from .api import evaluate, load, resume, train, train_continual
 
-__all__ = ["Interrupted", "ZooError", "evaluate", "load", "resume", "train"]
+__all__ = ["Interrupted", "ZooError", "evaluate", "load", "resume", "train", "train_continual"]
 
 # Python started in a clone finds this folder first, and the subpackages in the installed copy.
 __path__ = pkgutil.extend_path(__path__, __name__)

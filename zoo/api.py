@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from . import neighbours, yamlfile
-from .errors import ZooError, explained
+from .errors import explained
 from .progress import Progress
 
 if TYPE_CHECKING:
@@ -24,6 +24,10 @@ def as_path(path: str | Path | None) -> Path | None:
     return None if path is None else Path(path).expanduser()
 
 
+def layers(config: str | Path | None, settings: dict[str, Any]) -> list[dict[str, Any]]:
+    return [yamlfile.read(file) if (file := as_path(config)) else {}, settings]
+
+
 def configure(
     agent: str | Path | type,
     env: str | Factory,
@@ -35,10 +39,9 @@ def configure(
     from .launch import branch_config
     from .stored import StoredRun
 
-    layers = [yamlfile.read(file) if (file := as_path(config)) else {}, settings]
     if source is None:
-        return train_config(agent, env, *layers)
-    return branch_config(agent, env, StoredRun(source), *layers)
+        return train_config(agent, env, *layers(config, settings))
+    return branch_config(agent, env, StoredRun(source), *layers(config, settings))
 
 
 def train(
@@ -65,17 +68,46 @@ def train(
             return job.run()
 
 
+def configure_continual(
+    method: str | Path | type, benchmark: str, config: str | Path | None, settings: dict[str, Any]
+) -> Config:
+    from .continual_config import continual_config
+
+    return continual_config(method, benchmark, *layers(config, settings))
+
+
+def train_continual(
+    method: str | Path | type,
+    benchmark: str,
+    *,
+    config: str | Path | None = None,
+    out: str | Path | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> Path:
+    """Run a method on a supervised benchmark, and return the run's folder."""
+    with explained(), neighbours.announced():
+        from . import launch
+
+        chosen = configure_continual(method, benchmark, config, settings)
+        with launch.started(chosen, as_path(out), Progress(quiet)) as job:
+            return job.run()
+
+
 def resume(
     run: str | Path,
     *,
     steps: int | None = None,
+    tasks: int | None = None,
+    data: str | Path | None = None,
     device: str | None = None,
     agent: AgentChoice = None,
     env: EnvChoice = None,
     quiet: bool = False,
 ) -> Path:
     """Go on with a run, to its end or to a later one. `agent` and `env` replace its own code."""
-    changes = {"steps": steps, "device": device}
+    changes = {"steps": steps, "tasks": tasks, "device": device}
+    changes["data"] = str(path.absolute()) if (path := as_path(data)) else None
     with explained(), neighbours.announced():
         from . import launch
 
@@ -89,7 +121,7 @@ def load(run: str | Path, *, agent: AgentChoice = None) -> Policy:
     from .policy import Policy
     from .stored import StoredRun
 
-    stored = StoredRun(run)
+    stored = StoredRun(run).of_an_agent()
     state = stored.load(buffer=False)
     return Policy(stored.config(state, agent), state)
 
@@ -111,9 +143,7 @@ def evaluate(
     from .video import check_video, recording
 
     with explained():
-        stored, file = StoredRun(run), as_path(video)
-        if stored.supervised:
-            raise ZooError(f"{stored.path} is a supervised run. Its results are in tasks.csv.")
+        stored, file = StoredRun(run).of_an_agent(), as_path(video)
         state = stored.load(buffer=False)
         if file:
             check_video(file, stored.values["env"])

@@ -13,7 +13,16 @@ import zoo
 from .errors import Interrupted, ZooError, explained
 
 Command = Callable[..., None]
-PATH = click.Path(path_type=Path)
+
+
+class UserPath(click.Path):
+    """The shell leaves the ~ in --out=~/runs alone."""
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Any:
+        return Path(value).expanduser()
+
+
+PATH = UserPath()
 
 
 class Group(click.Group):
@@ -63,6 +72,7 @@ train_options = options(
     click.option("--from", "source", type=PATH, metavar="RUN", help="Branch from this run."),
 )
 agent_option = click.option("--agent", metavar="FILE", help="Your agent's file, moved or edited.")
+data_option = click.option("--data", type=PATH, help="IDX folder, CIFAR archive or .npz.")
 env_option = click.option("--env", metavar="ID", help="Your environment, moved or renamed.")
 
 
@@ -106,16 +116,59 @@ def train(
 
 
 @main.command()
+@click.argument("method")
+@click.argument("benchmark")
+@options(data_option, run_options, out_option)
+def continual(
+    method: str,
+    benchmark: str,
+    data: Path | None,
+    file: Path | None,
+    out: Path | None,
+    **flags: Any,
+) -> None:
+    """Run METHOD, a name or a .py file, on a supervised BENCHMARK."""
+    from . import neighbours
+
+    with neighbours.announced():
+        from .api import configure_continual
+        from .pool import start_seeds
+
+        settings = [{**s, "data": data} if data else s for s in per_seed(**flags)]
+        start_seeds([configure_continual(method, benchmark, file, s) for s in settings], out)
+
+
+@main.command()
+@click.argument("runs", nargs=-1, required=True, type=PATH, metavar="RUN [RUN]")
+@click.option("--out", type=PATH, metavar="DIR", required=True, help="For the figures and tables.")
+@click.option(
+    "--at", multiple=True, type=int, metavar="N", help="The snapshot of this step or task."
+)
+@click.option("--task", type=click.IntRange(1), help="Whose data. Default: each checkpoint's last.")
+@options(data_option, agent_option)
+def inspect(runs: tuple[Path, ...], out: Path, at: tuple[int, ...], **choices: Any) -> None:
+    """Draw the gradient flow and the dormancy of one or two checkpoints."""
+    from . import inspection
+
+    for path in inspection.inspect(list(runs), out, list(at), **choices):
+        click.echo(path)
+
+
+@main.command()
 @train_options
 def config(agent: str, env: str, file: Path | None, source: Path | None, **flags: Any) -> None:
-    """Print the YAML that `train` would use."""
+    """Print the YAML that `train`, or for a benchmark `continual`, would use."""
     from . import hardware, yamlfile
-    from .api import configure
+    from .api import configure, configure_continual
+    from .listing import packaged_names
 
     settings, *others = per_seed(**flags)
     if others:
         raise ZooError("A file of settings has one seed. Give --seed once.")
-    chosen = configure(agent, env, file, source, settings)
+    if env in packaged_names("benchmarks"):
+        chosen = configure_continual(agent, env, file, settings)
+    else:
+        chosen = configure(agent, env, file, source, settings)
     hardware.find_device(chosen.run.device)
     click.echo(yamlfile.dump(chosen.flat()), nl=False)
 
@@ -123,10 +176,11 @@ def config(agent: str, env: str, file: Path | None, source: Path | None, **flags
 @main.command()
 @click.argument("run", type=PATH)
 @click.option("--steps", metavar="N", help="A later end.")
-@options(device_option, agent_option, env_option)
-def resume(run: Path, agent: str | None, env: str | None, **flags: Any) -> None:
+@click.option("--tasks", metavar="N", help="A later end, for a supervised run.")
+@options(device_option, agent_option, env_option, data_option)
+def resume(run: Path, agent: str | None, env: str | None, data: Path | None, **flags: Any) -> None:
     """Go on with RUN from its checkpoint."""
-    zoo.resume(run, agent=agent, env=env, **given(**flags))
+    zoo.resume(run, agent=agent, env=env, data=data, **given(**flags))
 
 
 @main.command("eval")

@@ -33,8 +33,13 @@ class Config:
     def task(self) -> str:
         return list(self.names.values())[1]
 
+    @property
+    def supervised(self) -> bool:
+        return "benchmark" in self.names
+
     def flat(self) -> dict[str, Any]:
-        return {**self.names, **vars(self.run), **vars(self.learner)}
+        groups = self.run, self.learner
+        return {**self.names, **{key: getattr(g, key) for g in groups for key in keys(g)}}
 
     def changed(self, **changes: Any) -> Self:
         values = {**self.flat(), **changes}
@@ -65,7 +70,8 @@ def assemble(
     for key in values:
         if key not in known and key not in names:
             owners = [name for name in AGENTS if key in keys(catalog.find(name)[1].Settings)]
-            owners = [] if "sac" in owners else owners
+            if "sac" in owners or "method" in names:
+                owners = []
             note = f"It belongs to {', '.join(owners)}." if owners else "`zoo config` lists all."
             raise unknown(f"setting of {next(iter(names.values()))} called", key, known, note)
     return Config(names, checked(run_class, values), checked(learner_class, values), agent_class)

@@ -1,6 +1,8 @@
 """Resolves the `auto` settings for this machine, and refuses what the machine cannot run."""
 
+import contextlib
 import re
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -27,7 +29,9 @@ def find_device(name: str) -> str:
 
 
 def is_present(device: str) -> bool:
-    return device == "cpu" or int(device.partition(":")[2] or 0) < torch.cuda.device_count()
+    if not device.startswith("cuda"):
+        return True
+    return int(device.partition(":")[2] or 0) < torch.cuda.device_count()
 
 
 def free_cores() -> int:
@@ -56,6 +60,8 @@ def check_memory(config: Config, inputs: int, stored_numbers: int) -> None:
     """Refuse data or networks that cannot fit, before they are allocated."""
     s, device = config.learner, config.run.device
     total = psutil.virtual_memory().total
+    with contextlib.suppress(OSError, ValueError):  # A container may have less.
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     if device != "cpu":
         total = torch.cuda.get_device_properties(device).total_memory
     weights = s.hidden_units * (inputs + (s.hidden_layers - 1) * s.hidden_units)

@@ -4,14 +4,13 @@ import contextlib
 import math
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 
 from . import catalog, checkpoint, folder, hardware, measures, provenance, yamlfile
-from .agents.state import saved_form
 from .config import Config
 from .envs import EnvError
 from .envs.environment import global_generators_kept
@@ -68,7 +67,7 @@ class Job:
 
     def restore(self, state: dict[str, Any]) -> None:
         """Go on from a checkpoint."""
-        self.saved_logs = state["logs"]
+        self.saved_logs = state.get("logs", self.saved_logs)  # A snapshot has none.
 
     def close(self) -> None:
         pass
@@ -151,7 +150,10 @@ class Job:
     def note_fallback(self) -> None:
         if self.agent.settings.compile != self.config.learner.compile:
             self.config = self.config.changed(compile=self.agent.settings.compile)
-            self.write_config()
+            if self.new:
+                self.write_config()
+            else:  # config.yaml still asks for compiling, for the next machine's sake.
+                self.progress.say("No longer bit-exact with an unbroken run, which was compiled.")
 
     def pause(self) -> None:
         """A moment at which the run's state is complete, so that it can be saved."""
@@ -170,7 +172,7 @@ class Job:
             agent = self.agent.state_dict()
         except TypeError as error:
             raise ZooError(f"{self.config.agent} cannot be saved: {error}.") from error
-        return {**self.identity(), "agent": agent, **saved_form(self.own_state())}
+        return {**self.identity(), "agent": agent, **self.own_state()}
 
     def identity(self) -> dict[str, Any]:
         return {
@@ -211,12 +213,12 @@ class Job:
         for row in rows:
             self.logs.tables["plasticity"].add({**when, **row})
             layer = f"{row['network']}.{row['layer']}"
-            for name in measures.COLUMNS.split(",")[2:]:
+            for name in measures.NAMES:
                 self.logs.scalars(at, name, {layer: row[name]})
         return rows
 
 
-def listing(numbers: Sequence[int], total: int) -> str:
-    """The first few of `total` numbers and the last, which `numbers` ends with."""
-    words = [f"{number:,}" for number in numbers]
-    return "; ".join(words if len(words) == total else [*words[:-1], "...", words[-1]])
+def listing(numbers: Sequence[int], convert: Callable[[int], int] = int) -> str:
+    """All of a few numbers, or the first few and the last."""
+    shown = numbers if len(numbers) <= 8 else [*numbers[:4], None, numbers[-1]]
+    return "; ".join("..." if number is None else f"{convert(number):,}" for number in shown)

@@ -5,23 +5,38 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from . import catalog, folder, hardware, yamlfile
+from . import catalog, continual, folder, hardware, runner, yamlfile
 from .agents.learner import seeded
 from .agents.sac import SAC
 from .config import Config, train_config
+from .continual_config import continual_config
+from .envs.environment import global_generators_kept
 from .errors import ZooError
 from .job import Job
 from .progress import Progress
-from .runner import Runner, planned_updates
 from .settings import TrainSettings, keys
 from .stored import SHAPE_KEYS, AgentChoice, EnvChoice, StoredRun
 
 # Results do not depend on these.
-HARMLESS_KEYS = ("steps", "checkpoint_minutes", "log_every", "snapshot_every", "agent", "method")
+HARMLESS_KEYS: tuple[str, ...] = (
+    "steps",
+    "checkpoint_minutes",
+    "log_every",
+    "snapshot_every",
+    "agent",
+)
+HARMLESS_KEYS += ("tasks", "data", "method")
+FOR_ANOTHER_DEVICE = {"precision": "auto", "threads": "auto"}
 
 
 def from_flat(values: dict[str, Any]) -> Config:
+    if "benchmark" in values:
+        return continual_config(values["method"], values["benchmark"], values)
     return train_config(values["agent"], values["env"], values)
+
+
+def planned_updates(config: Config) -> int:
+    return (continual.planned_updates if config.supervised else runner.planned_updates)(config)
 
 
 def resolved(config: Config) -> Config:
@@ -29,7 +44,9 @@ def resolved(config: Config) -> Config:
 
 
 def new_job(config: Config, progress: Progress) -> Job:
-    return Runner(config, progress)
+    kind = continual.ContinualRunner if config.supervised else runner.Runner
+    with global_generators_kept(config.run.seed):
+        return kind(config, progress)
 
 
 def label(config: Config) -> tuple[str, str]:
@@ -75,9 +92,14 @@ def resumed(
         raise ZooError(f"A snapshot has no buffer to resume with. Resume the run, {stored.path}.")
     with folder.owned(stored.path):
         state = None if killed_at_birth(stored) else stored.load(buffer=True)
-        config = stored.with_environment(stored.config(state, agent), env).changed(**changes)
-        if not hardware.is_present(config.run.device) and "device" not in changes:
-            config = config.changed(device="auto", precision="auto", threads="auto")
+        config = stored.with_environment(stored.config(state, agent), env)
+        if foreign := set(changes) - set(keys(config.run)):
+            raise ZooError(f"A run of {config.agent} on {config.task} has no --{min(foreign)}.")
+        before, config = config.run.device, config.changed(**changes)
+        if not hardware.is_present(before) and "device" not in changes:
+            config = config.changed(device="auto")
+        if has_moved(before, config.run.device):
+            config = config.changed(**FOR_ANOTHER_DEVICE)
         job = new_job(resolved(config), progress)
         job.folder = stored.path
         if state:
@@ -90,6 +112,11 @@ def resumed(
                 progress.say(f"No longer bit-exact with an unbroken run: {differences}.")
         del state  # This unmaps the file.
         yield job
+
+
+def has_moved(before: str, now: str) -> bool:
+    """Whether a run goes from a GPU to a CPU, or the other way."""
+    return before.startswith("cuda") != hardware.find_device(now).startswith("cuda")
 
 
 def killed_at_birth(stored: StoredRun) -> bool:
@@ -116,9 +143,7 @@ def branch_config(
     agent: str | Path | type, env: Any, source: StoredRun, *layers: Mapping[str, Any]
 ) -> Config:
     """A branch keeps its source's settings, but for those of the method."""
-    if source.supervised:
-        raise ZooError(f"{source.path} is a supervised run, and an agent cannot go on from it.")
-    state = source.load(buffer=False)
+    state = source.of_an_agent().load(buffer=False)
     name, agent_class = catalog.find(agent)
     own = train_config(agent, env).learner
     shared = set(keys(TrainSettings) + keys(SAC.Settings)) - {"compile"}
@@ -126,18 +151,17 @@ def branch_config(
     inherited = {key: value for key, value in source.values.items() if key in shared}
     if source.values.get("compile"):
         inherited["compile"] = True
-    if not hardware.is_present(inherited.get("device", "cpu")):
-        inherited |= {"device": "auto", "precision": "auto", "threads": "auto"}
+    if not hardware.is_present(inherited["device"]):
+        inherited["device"] = "auto"
     if own.adalin and not inherited.get("adalin"):
         raise ZooError(f"The networks of {source.path} have no AdaLin, and a branch keeps them.")
-    updates = state["agent"]["updates"]
-    if getattr(agent_class, "once", False) and own.period < updates:
-        inherited["period"] = updates  # Its usual moment has passed, so it comes at once.
     config = train_config(agent, env, inherited, *layers)
+    if has_moved(source.values["device"], config.run.device):
+        config = train_config(agent, env, inherited, FOR_ANOTHER_DEVICE, *layers)
     if config.task != source.values["env"]:
         raise ZooError(f"{source.path} is a run on {source.values['env']}, not on {config.task}.")
     for key in SHAPE_KEYS:
-        if config.flat()[key] != source.values[key]:
+        if config.flat().get(key) != source.values.get(key):
             raise ZooError(f"A branch keeps its source's networks, so {key} cannot change.")
     if config.run.steps <= state["step"]:
         raise ZooError(f"{source.path} is at step {state['step']:,}. Give --steps a later one.")
@@ -149,7 +173,12 @@ def branch(job: Job, source: StoredRun) -> None:
     state = source.load(buffer=True)
     if "buffer" not in state["agent"]:
         raise ZooError(f"A snapshot has no buffer to branch with. Use the run, {source.path}.")
-    if job.config.agent != source.values["agent"]:  # The other method's own state stays behind.
+    updates, learner = state["agent"]["updates"], job.config.learner
+    if any(job.config.flat().get(key) != source.values.get(key) for key in ("agent", "networks")):
+        if getattr(job.agent, "once", False) and learner.period < updates:
+            job.config = job.config.changed(period=updates)  # Its moment has passed: come at once.
+            job.agent.change_settings(period=updates)
+        # The other method's own state stays behind.
         common = SAC(1, 1, SAC.Settings(hidden_units=1, buffer_size=1)).state_dict()
         state["agent"] = {k: v for k, v in state["agent"].items() if k in common}
         del state["agent"]["reset_generator"], state["agent"]["last_intervention"]

@@ -4,7 +4,7 @@ import importlib.resources
 import textwrap
 from pathlib import Path
 
-from .agents import AGENTS
+from .agents import AGENTS, METHOD_NAMES
 
 HYPERPARAMS = Path(str(importlib.resources.files("zoo.hyperparams")))
 
@@ -12,6 +12,10 @@ HYPERPARAMS = Path(str(importlib.resources.files("zoo.hyperparams")))
 def packaged_names(subfolder: str = "") -> list[str]:
     names = (file.stem for file in (HYPERPARAMS / subfolder).glob("*.yaml"))
     return sorted((name for name in names if name != "default"), key=lambda n: (n[0].isupper(), n))
+
+
+def method_names() -> list[str]:
+    return list(dict.fromkeys(METHOD_NAMES.get(agent, agent) for agent in AGENTS))
 
 
 def section(title: str, words: list[str]) -> str:
@@ -25,5 +29,7 @@ def overview() -> str:
         "\n".join(["Agents (or your own .py file)", *agents]),
         section("Environments with their own settings", packaged_names())
         + "\n  Any other DeepMind Control task, or Gymnasium id with Box actions, works too.",
+        section("Methods for `zoo continual`", method_names()),
+        section("Benchmarks", packaged_names("benchmarks")),
     ]
     return "\n\n".join(sections)

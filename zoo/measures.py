@@ -10,7 +10,16 @@ from .agents.learner import seeded
 from .agents.networks import unit_scores
 
 BATCH_SIZE = 1024
-COLUMNS = "network,layer,dormant_0,dormant_0.1,srank,effective_rank,weight_norm,gradient_norm,alpha"
+NAMES = [
+    "dormant_0",
+    "dormant_0.1",
+    "srank",
+    "effective_rank",
+    "weight_norm",
+    "gradient_norm",
+    "alpha",
+]
+COLUMNS = ",".join(["network", "layer", *NAMES])
 
 
 def ranks(features: Tensor) -> tuple[int, float]:

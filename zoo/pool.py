@@ -5,6 +5,7 @@ import dataclasses
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from .progress import Progress
 from .signals import Signals
 
 RUNS_PER_GPU = 10
+STOPPED = "A signal stopped it, after a checkpoint."
 Failures = dict[Path, str]
 
 
@@ -68,8 +70,10 @@ def take_turns(orders: list[Order], signals: Signals) -> Iterator[tuple[Path, st
                     next(run)
         except StopIteration:
             yield order.folder, None
-        except (Exception, Interrupted) as error:  # noqa: BLE001 - the others must go on
-            known = isinstance(error, ZooError | Interrupted)
+        except Interrupted:
+            yield order.folder, STOPPED
+        except Exception as error:  # noqa: BLE001 - the others must go on
+            known = isinstance(error, ZooError)
             yield order.folder, str(error) if known else f"{type(error).__name__}: {error}"
         else:
             queue.append((order, run, stream, global_generators()))
@@ -112,6 +116,12 @@ def run_locally(orders: list[Order]) -> Failures:
     waiting, signals = deque(orders), Signals()
     running: dict[Any, tuple[Any, str, list[Order]]] = {}
     outcomes: dict[Path, str | None] = {}
+
+    def note(path: Path, error: str | None) -> None:
+        outcomes[path] = error
+        if error not in (None, STOPPED):
+            print(f"{path} failed: {error}", file=sys.stderr, flush=True)
+
     with signals.caught():
         while running or (waiting and not signals.received):
             while waiting and free and not signals.received:
@@ -130,15 +140,23 @@ def run_locally(orders: list[Order]) -> Failures:
             ready: list[Any] = wait(list(running), timeout=0.2)
             for reader in ready:
                 try:
-                    outcomes.update([reader.recv()])
+                    path, error = reader.recv()
+                    note(path, error)
                 except EOFError:
                     process, device, batch = running.pop(reader)
                     process.join()
                     free.append(device)
+                    stopped = signals.received and -process.exitcode in (
+                        signal.SIGINT,
+                        signal.SIGTERM,
+                    )
                     for order in batch:
-                        outcomes.setdefault(order.folder, f"Its process died ({process.exitcode}).")
+                        if order.folder not in outcomes and not stopped:
+                            note(order.folder, f"Its process died with status {process.exitcode}.")
     if signals.received:
-        raise Interrupted("Stopped, each run with a checkpoint.", signals.received)
+        failures = {path: e for path, e in outcomes.items() if e and e != STOPPED}
+        summary = f"{failure_summary(failures, len(orders))}\n" if failures else ""
+        raise Interrupted(f"{summary}Stopped.", signals.received)
     return {path: error for path, error in outcomes.items() if error}
 
 

@@ -21,6 +21,7 @@ class Progress:
         self.live = sys.stdout.isatty() and not quiet and not label
         self.marks: deque[tuple[float, int]] = deque(maxlen=30)  # (time, updates), a second apart
         self.printed = time.monotonic()
+        self.rate = 0.0
 
     def say(self, message: str) -> None:
         if not self.quiet:
@@ -39,7 +40,7 @@ class Progress:
         words = [position, result]
         since, before = self.marks[0]
         if updates > before:
-            rate = (updates - before) / (now - since)
+            rate = self.rate = (updates - before) / (now - since)
             left = datetime.timedelta(seconds=round((total - updates) / rate))
             words += [f"{rate:,.0f} updates/s", f"{left} left"]
         status = "  ".join(filter(None, words))

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 from . import hardware, measures, yamlfile
-from .agents.state import saved_form
 from .catalog import Agent, load_agent
 from .config import Config
 from .errors import ZooError
@@ -157,9 +156,8 @@ class Runner(Job):
             updates = f"none: the run ends before the first, at step {self.pace.step_of(1):,}"
         schedule = within(self.agent.schedule, self.agent.updates, total)
         if schedule:
-            shown = schedule if len(schedule) <= 8 else [*schedule[:4], schedule[-1]]
-            steps = [self.pace.step_of(done + 1) for done in shown]
-            interventions = f"{len(schedule):,}, at steps {listing(steps, len(schedule))}"
+            steps = listing(schedule, lambda done: self.pace.step_of(done + 1))
+            interventions = f"{len(schedule):,}, at steps {steps}"
         elif later := within(self.agent.schedule, total, self.agent.schedule.stop):
             step = self.pace.step_of(later[0] + 1)
             interventions = f"none: the run ends before the next, at step {step:,}"
@@ -211,7 +209,7 @@ class Runner(Job):
 
 
 def check_spaces(state: dict[str, Any], spaces: Any) -> None:
-    if state["spaces"] != saved_form(dataclasses.asdict(spaces)):
+    if state["spaces"] != dataclasses.asdict(spaces):
         raise ZooError(
             "The environment's observations or actions are not those that this run was trained "
             "with. Use the environment as it was."

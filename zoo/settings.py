@@ -23,18 +23,18 @@ class RunSettings:
     device: str = "auto"
     threads: Literal["auto"] | Count = "auto"
     checkpoint_minutes: Positive = 5.0
+    snapshot_every: Natural = 0  # steps, or tasks, between kept copies of the weights; 0 keeps none
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings(RunSettings):
     steps: Count = 100_000
     warmup_steps: Natural = 10_000  # random actions, and no updates
-    replay_ratio: Positive = 8.0  # updates for each step
+    replay_ratio: Annotated[float, ">= 1e-6"] = 8.0  # updates for each step
     eval_every: Count = 5_000  # steps; the last step is evaluated too
     eval_episodes: Count = 10
     eval_max_steps: Count = 10_000  # ends an episode of an environment without a time limit
     log_every: Count = 250  # steps between TensorBoard points
-    snapshot_every: Natural = 0  # steps between kept copies of the weights; 0 keeps none
     measured_interventions: Natural = 10  # how many get their returns before and after
     intervention_episodes: Count = 3
     action_bounds: tuple[float, float] | None = None
@@ -46,7 +46,7 @@ class TrainSettings(RunSettings):
 
 
 def keys(kind: Any) -> list[str]:
-    return [item.name for item in dataclasses.fields(kind)]
+    return [item.name for item in dataclasses.fields(kind) if item.init]
 
 
 def as_number(value: Any) -> Any:
@@ -62,6 +62,8 @@ def constrained(hint: Any) -> Any:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if origin is typing.Union:
         return functools.reduce(operator.or_, map(constrained, arguments))
+    if origin is tuple:
+        return tuple[tuple(map(constrained, arguments))]  # type: ignore[misc]
     kind, *notes = arguments if origin is Annotated else [hint]
     if kind not in (int, float):
         return hint

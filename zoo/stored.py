@@ -8,6 +8,7 @@ from typing import Any
 
 from . import catalog, checkpoint, folder, yamlfile
 from .config import Config, assemble, environment_name
+from .continual_config import assemble_continual, find_method
 from .envs.registry import Factory
 from .errors import ZooError
 from .settings import TrainSettings
@@ -23,6 +24,9 @@ SHAPE_KEYS = (
     "layer_norm",
     "adalin",
     "adalin_alpha",
+    "conv_channels",
+    "kernel_size",
+    "dropout",
 )
 
 
@@ -42,14 +46,28 @@ class StoredRun:
             if not isinstance(self.values.get(key), str):
                 raise ZooError(f"{self.path} is not a run: its config.yaml names no {key}.")
 
+    def of_an_agent(self) -> "StoredRun":
+        if self.supervised:
+            raise ZooError(f"{self.path} is a supervised run, with no policy. See its tasks.csv.")
+        return self
+
     def load(self, buffer: bool) -> dict[str, Any]:
         state = checkpoint.load(self.file, buffer)
         trained = yamlfile.parse(state["config"], str(self.file))
-        for key in SHAPE_KEYS:
+        # These decide which task and which batch each update belongs to.
+        protocol = (
+            "change",
+            "epochs",
+            "train_size",
+            "batch_size",
+            "classes_per_task",
+            "keep_classes",
+        )
+        for key in (*SHAPE_KEYS, "networks", *(protocol if self.supervised else ())):
             if self.values.get(key) != trained.get(key):
                 raise ZooError(
                     f"{self.path / folder.CONFIG} has {key}: {self.values.get(key)}, but the "
-                    f"checkpoint's networks have {trained.get(key)}. Change it back."
+                    f"checkpoint was made with {trained.get(key)}. Change it back."
                 )
         return state
 
@@ -75,16 +93,20 @@ class StoredRun:
                 )
             if state and catalog.file_hash(name) != state["agent_file_sha256"]:
                 raise ZooError(f"The agent file {path} was edited since training. {remedy}")
-        return catalog.find(name)
+        return (find_method if self.supervised else catalog.find)(name)
 
     def config(self, state: dict[str, Any] | None, agent: AgentChoice = None) -> Config:
         name, agent_class = self.agent(state, agent)
+        if self.supervised:
+            return assemble_continual(name, agent_class, self.values["benchmark"], self.values)
         names = {"agent": name, "env": self.values["env"]}
         return assemble(names, agent_class, TrainSettings, agent_class.Settings, self.values)
 
     def with_environment(self, config: Config, choice: EnvChoice) -> Config:
         """`config`, ready to make the run's environment or the one that the user vouches for."""
         name = config.task
+        if self.supervised:
+            return config
         if callable(choice):
             return dataclasses.replace(config, factory=choice)
         if choice is not None:

@@ -4,6 +4,7 @@ seed: 0
 device: cpu
 threads: 1
 checkpoint_minutes: 5.0
+snapshot_every: 0
 steps: 40
 warmup_steps: 10
 replay_ratio: 1.0
@@ -11,7 +12,6 @@ eval_every: 20
 eval_episodes: 1
 eval_max_steps: 10000
 log_every: 250
-snapshot_every: 0
 measured_interventions: 10
 intervention_episodes: 1
 action_bounds: null

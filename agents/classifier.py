@@ -1,0 +1,164 @@
+"""A classifier that takes the place of SAC under any agent, so that methods are written once."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from .adam import Adam
+from .bounds import Count, Decay
+from .convolution import Convolution, Dropout
+from .learner import Learner, Part, Probe, Report, seeded
+from .networks import Layer, Network, hidden_stack
+
+# An agent's settings that mean nothing to a classifier.
+UNUSED = "discount buffer_size target_retention initial_temperature entropy_per_action"
+UNUSED += " period networks"
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClassifierSettings:
+    optimizer: Literal["adam", "sgd"] = "sgd"
+    conv_channels: tuple[Count, ...] = ()  # each is a convolution with 2 × 2 max pooling
+    kernel_size: Count = 5
+    dropout: Decay = 0.0  # after each hidden dense layer
+
+
+class SGD(Adam):
+    """Keeps Adam's layout with moments of zero, so that methods treat both alike."""
+
+    def changes(self, gradients: Iterable[Tensor]) -> Iterable[Tensor]:
+        return (self.settings.learning_rate * gradient for gradient in gradients)
+
+
+# At run time the base comes with the agent. That of an exported file is not our `Learner`.
+if TYPE_CHECKING:
+    Base = Learner
+else:
+    Base = object
+
+
+class Classifier(Base):
+    """`shape` is that of one input, and `capacity` the size of the largest task."""
+
+    settings: Any
+    stored = 0  # inputs in the current task
+
+    def __init__(
+        self, shape: tuple[int, ...], classes: int, capacity: int, settings: Any, **options: Any
+    ) -> None:
+        self.shape, self.capacity = shape, capacity
+        super().__init__(math.prod(shape), classes, settings, **options)
+
+    def build(self, observation_size: int, action_size: int, generator: torch.Generator) -> None:
+        s, device = self.settings, self.device
+        modules: list[nn.Module] = []
+        shape = self.shape
+        for channels in s.conv_channels:
+            sides = [(side - s.kernel_size + 1) // 2 for side in shape[1:]]
+            if len(sides) != 2 or min(sides) < 1:
+                raise ValueError(
+                    f"inputs of shape {self.shape} do not fit {len(s.conv_channels)} convolutions "
+                    f"of size {s.kernel_size}. Lower kernel_size, or set conv_channels to []"
+                )
+            convolution = Convolution(shape[0], channels, s.kernel_size, s)
+            modules.append(convolution)
+            shape = convolution.outputs, *sides
+        modules.append(nn.Flatten())
+        hidden = hidden_stack(math.prod(shape), s)
+        self.dropouts = [Dropout() for _ in hidden] if s.dropout else []
+        for index, layer in enumerate(hidden):
+            modules += [layer, *self.dropouts[index : index + 1]]
+        width = hidden[-1].outputs
+        network = Network(*modules, Layer(width, action_size)).initialize(s, generator).to(device)
+        optimizer = (Adam if s.optimizer == "adam" else SGD)(network.named_parameters(), s)
+        self.classifier = Part("classifier", network, optimizer)
+
+        self.x = torch.zeros(self.capacity, *self.shape, device=device)
+        if s.conv_channels:
+            self.x = self.x.contiguous(memory_format=torch.channels_last)
+        self.y = torch.zeros(self.capacity, dtype=torch.long, device=device)
+        # An epoch's batches, with -1 where the last is short, and which of them comes next.
+        batches = math.ceil(self.capacity / s.batch_size)
+        self.order = torch.zeros(batches, s.batch_size, dtype=torch.long, device=device)
+        self.cursor = torch.zeros(1, dtype=torch.long, device=device)
+        self.uniform = torch.zeros(len(self.dropouts), s.batch_size, width, device=device)
+        self.correct = torch.zeros((), dtype=torch.long, device=device)  # so far in this task
+        self.latest = torch.zeros((), device=device)
+
+    @property
+    def schedule(self) -> range:
+        """The runner intervenes between tasks."""
+        return range(0)
+
+    @property
+    def chosen(self) -> list[Part]:
+        return self.parts
+
+    def set_task(self, x: Tensor, y: Tensor) -> None:
+        self.stored = len(y)
+        self.x[: len(y)], self.y[: len(y)] = x, y
+
+    def start_epoch(self, task: int, epoch: int, batch: int = 0) -> None:
+        """The order depends only on the seed, so every method sees the same batches."""
+        order = torch.randperm(self.stored, generator=seeded(self.seed, 6, task, epoch))
+        self.order.view(-1).fill_(-1)[: self.stored].copy_(order)
+        self.cursor.fill_(batch)
+
+    def draw(self) -> None:
+        if self.dropouts:
+            self.uniform.uniform_(generator=self.generator)
+
+    def learn(self) -> None:
+        rows, rate = self.order[self.cursor][0], self.settings.dropout
+        self.cursor.add_(1)
+        x = self.x[rows.clamp(min=0)]
+        y = torch.where(rows < 0, -1, self.y[rows.clamp(min=0)])
+        try:
+            for dropout, uniform in zip(self.dropouts, self.uniform, strict=True):
+                dropout.mask = (uniform >= rate) / (1 - rate)
+            logits = self.classifier.network(x)
+        finally:
+            for dropout in self.dropouts:
+                dropout.mask = None
+        loss = F.cross_entropy(logits, y, ignore_index=-1)
+        self.descend(self.classifier, loss)
+        self.correct.add_((logits.argmax(1) == y).sum())
+        self.latest.copy_(loss.detach())
+
+    @torch.no_grad()
+    def accuracy(self, x: Tensor, y: Tensor) -> float:
+        guesses = torch.cat([self.classifier.network(piece).argmax(1) for piece in x.split(256)])
+        return int((guesses == y).sum()) / len(y)
+
+    def metrics(self) -> Report:
+        return {"loss": self.latest.item()}
+
+    def probe(self, part: Part, size: int, generator: torch.Generator | None = None) -> Probe:
+        generator = generator or self.reset_generator
+        return self.probe_rows(
+            part, torch.randperm(self.stored, generator=generator)[:size], generator
+        )
+
+    def probe_rows(self, part: Part, rows: Tensor, generator: torch.Generator) -> Probe:
+        x, y = self.x[rows.to(self.device)], self.y[rows.to(self.device)]
+        return Probe(x, lambda: F.cross_entropy(part.network(x), y))
+
+
+@functools.cache
+def classifier_for(agent: Any) -> Any:
+    """A classifier with the method and the settings of this agent's class."""
+    fields = [f for f in dataclasses.fields(agent.Settings) if f.name in UNUSED.split()]
+    hidden = [(f.name, f.type, dataclasses.field(default=f.default, init=False)) for f in fields]
+    settings = dataclasses.make_dataclass(
+        "Settings", hidden, bases=(agent.Settings, ClassifierSettings), frozen=True, kw_only=True
+    )
+    data = "shape", "capacity", "dropouts", "stored", "x", "y", "order", "cursor", "uniform"
+    members = {"Settings": settings, "unsaved": (*agent.unsaved, *data)}
+    return type(f"{agent.__name__}Classifier", (Classifier, agent), members)

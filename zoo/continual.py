@@ -1,0 +1,171 @@
+"""The training loop of the supervised benchmarks."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, ClassVar
+
+from . import hardware, measures
+from .catalog import load_agent
+from .config import Config
+from .envs import datasets
+from .envs.streams import Stream, Task
+from .errors import ZooError, explained
+from .job import Job, listing
+from .progress import Progress
+
+
+def planned_updates(config: Config) -> int:
+    """An estimate that does not need the data."""
+    run = config.run
+    return int(run.tasks * run.epochs * (run.train_size or 2_500) // config.learner.batch_size)
+
+
+class ContinualRunner(Job):
+    headers: ClassVar = {
+        "tasks": "task,online_accuracy,train_accuracy,test_accuracy",
+        "interventions": "task,updates",
+        "plasticity": f"task,updates,{measures.COLUMNS}",
+    }
+
+    def __init__(self, config: Config, progress: Progress) -> None:
+        super().__init__(config, progress)
+        run, batch_size = config.run, config.learner.batch_size
+        with explained():
+            data = datasets.load(run.dataset, run.data)
+            inputs = data.x_train[0].size
+            hardware.check_memory(
+                config, inputs, inputs * (2 * len(data.y_train) + len(data.y_test))
+            )
+            options = run.train_size, run.classes_per_task, run.keep_classes, run.device
+            self.stream = Stream(data, run.change, run.seed, *options)
+            self.sizes = [self.stream.size(index) for index in range(run.tasks)]
+        self.notes, self.checksum = data.notes, data.checksum
+        if run.train_size and max(self.sizes) < run.train_size:
+            self.notes.append(f"the data has fewer inputs than train_size, {run.train_size:,}")
+        self.batches = [math.ceil(size / batch_size) for size in self.sizes]
+        self.starts = [0, *itertools.accumulate(run.epochs * count for count in self.batches)]
+        try:
+            self.agent = config.agent_class(
+                data.x_train.shape[1:],
+                data.classes,
+                max(self.sizes),
+                config.learner,
+                seed=run.seed,
+                device=run.device,
+            )
+        except ValueError as error:
+            raise ZooError(f"{config.task}: {error}.") from error
+        self.done = 0  # finished tasks
+        self.loaded: tuple[int, Task] | None = None
+        self.summary = ""
+
+    @property
+    def resets(self) -> range:
+        """The tasks, counted from 0, that start with an intervention."""
+        tasks = self.config.run.tasks
+        if not hasattr(self.agent.settings, "period"):
+            return range(0)
+        once = getattr(self.agent, "once", False)
+        return range(max(1, tasks // 2), tasks)[:1] if once else range(1, tasks)
+
+    def load_task(self, index: int) -> Task:
+        if not self.loaded or self.loaded[0] != index:
+            self.loaded = index, self.stream.task(index)
+            self.agent.set_task(*self.loaded[1][:2])
+        return self.loaded[1]
+
+    def work(self) -> Iterator[None]:
+        agent = self.agent
+        while self.done < self.config.run.tasks:
+            index, start = self.done, self.starts[self.done]
+            if index in self.resets and agent.updates == start != agent.last_intervention:
+                self.intervene()
+            task = self.load_task(index)
+            while agent.updates < self.starts[index + 1]:
+                epoch, batch = divmod(agent.updates - start, self.batches[index])
+                agent.start_epoch(index, epoch, batch)
+                for _ in range(batch, self.batches[index]):
+                    agent.update()
+                    self.pause()
+                yield
+                self.checked_metrics()
+            self.finish_task(task)
+            self.pause()
+
+    def intervene(self) -> None:
+        """Methods look at the inputs of the task just finished."""
+        self.load_task(self.done - 1)
+        report = measures.changes(self.agent, self.config.run.seed, self.agent.intervene_now)
+        when = {"task": self.done + 1, "updates": self.agent.updates}
+        self.logs.tables["interventions"].add({**when, **report})
+        self.logs.scalars(self.done + 1, "intervention", report)
+        self.compile()
+
+    def finish_task(self, task: Task) -> None:
+        agent, run = self.agent, self.config.run
+        accuracies = {
+            "online_accuracy": int(agent.correct) / (run.epochs * len(task.y)),
+            "train_accuracy": agent.accuracy(task.x, task.y),
+            "test_accuracy": agent.accuracy(*task.test) if task.test else None,
+        }
+        agent.correct.zero_()
+        self.done += 1
+        when = {"task": self.done, "updates": agent.updates}
+        per_layer = {
+            f"{name}_layer{row['layer']}": row[name]
+            for row in self.log_plasticity(self.done, when)
+            for name in measures.NAMES
+            if row[name] is not None
+        }
+        self.logs.tables["tasks"].add({**when, **accuracies, **per_layer})
+        self.logs.scalars(self.done, "eval", accuracies)
+        self.logs.scalars(self.done, "train", {**agent.metrics(), **agent.counts()})
+        self.logs.scalars(self.done, "speed", {"updates_per_second": self.progress.rate})
+        if counts := agent.counts():
+            self.logs.tables["interventions"].add({**when, **counts})
+        known = {
+            name.split("_")[0]: share for name, share in accuracies.items() if share is not None
+        }
+        self.summary = "accuracy " + ", ".join(
+            f"{share:.1%} {name}" for name, share in known.items()
+        )
+        if run.snapshot_every and self.done % run.snapshot_every == 0:
+            self.snapshot(f"task-{self.done:09d}")
+        self.show(line=self.done % math.ceil(run.tasks / 50) == 0)
+
+    @property
+    def position(self) -> str:
+        return f"{self.done:,} of {self.config.run.tasks:,} tasks"
+
+    @property
+    def total_updates(self) -> int:
+        return self.starts[-1]
+
+    def result(self) -> str:
+        return self.summary
+
+    def is_past_its_end(self) -> bool:
+        return bool(self.agent.updates > self.total_updates)
+
+    def plan(self) -> list[str]:
+        run, resets = self.config.run, [index + 1 for index in self.resets if index >= self.done]
+        size = f"{run.tasks:,} tasks of {run.epochs:,} epochs over {max(self.sizes):,} inputs"
+        when = f"{len(resets):,}, before tasks {listing(resets)}" if resets else "none scheduled"
+        return [
+            f"updates        {self.total_updates:,} in {size}",
+            f"interventions  {when}",
+            *(f"note           {note}" for note in self.notes),
+        ]
+
+    def own_state(self) -> dict[str, Any]:
+        return {"task": self.done, "summary": self.summary, "data_checksum": self.checksum}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        if state["data_checksum"] != self.checksum:
+            raise ZooError(
+                "This is not the data that the run was trained on. Name that with --data."
+            )
+        super().restore(state)
+        load_agent(self.agent, state["agent"])
+        self.done, self.summary = state["task"], state["summary"]
