@@ -1,17 +1,26 @@
 """Small environments, each with one awkward habit."""
 
+import contextlib
 import os
 import signal
+import subprocess
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
 
+def first_time():
+    with contextlib.suppress(FileExistsError):
+        os.mkdir("struck")
+        return True
+
+
 class Toy(gym.Env):
     """A random walk that reuses its observation array. `fault` strikes at step `at` of its life.
 
-    TOY_SIGNAL=NAME:N in the process's environment makes it signal itself at step N instead.
+    TOY_SIGNAL=NAME:N in the process's environment makes it signal itself at step N instead, and
+    TOY_COMMAND is run by the first that reaches step 35 in the working directory.
     """
 
     def __init__(self, low=-1.0, high=1.0, ends_at=None, fault=None, at=25, randomness="own"):
@@ -40,6 +49,8 @@ class Toy(gym.Env):
         name, _, step = os.environ.get("TOY_SIGNAL", "").partition(":")
         if name and self.age == int(step):
             signal.raise_signal(getattr(signal, name))
+        if self.age == 35 and (command := os.environ.get("TOY_COMMAND")) and first_time():
+            subprocess.run(command.format(pid=os.getpid()), shell=True)
         if self.age == self.at:
             match self.fault:
                 case "observation":

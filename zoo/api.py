@@ -106,8 +106,7 @@ def resume(
     quiet: bool = False,
 ) -> Path:
     """Go on with a run, to its end or to a later one. `agent` and `env` replace its own code."""
-    changes = {"steps": steps, "tasks": tasks, "device": device}
-    changes["data"] = str(path.absolute()) if (path := as_path(data)) else None
+    changes = {"steps": steps, "tasks": tasks, "data": data, "device": device}
     with explained(), neighbours.announced():
         from . import launch
 

@@ -218,9 +218,33 @@ def export(agent: str, out: Path, force: bool) -> None:
     click.echo(f"Wrote {out}. Import it, run it as a script, or give it to `zoo train`.")
 
 
+@main.command()
+@click.argument("experiment")
+@click.option("--on", type=click.Choice(["local", "slurm", "ray"]), default="local")
+@set_option
+@click.option("--option", "extra", multiple=True, metavar="KEY=VALUE", help="For Slurm or Ray.")
+@click.option("--dry-run", is_flag=True, help="Only list and count the runs.")
+@click.option("--out", type=PATH, metavar="DIR", help="Default: runs/EXPERIMENT.")
+def sweep(experiment: str, pairs: tuple[str, ...], extra: tuple[str, ...], **choices: Any) -> None:
+    """Run EXPERIMENT, a name or a YAML file, and write its report. Run again to resume."""
+    from .sweep import sweep
+
+    sweep(experiment, given(pairs), options=given(extra), **choices)
+
+
+@main.command()
+@click.argument("paths", nargs=-1, required=True, type=PATH, metavar="PATH...")
+@click.option("--out", type=PATH, metavar="DIR", required=True, help="For the figures and tables.")
+def report(paths: tuple[Path, ...], out: Path) -> None:
+    """Compare the runs in these folders, and the curves in these CSV files."""
+    from .reports.report import write_report
+
+    click.echo(write_report(list(paths), out))
+
+
 @main.command("list")
 def list_all() -> None:
-    """Show the agents and the environments."""
+    """Show the agents, environments, benchmarks and experiments."""
     from .listing import overview
 
     click.echo(overview())

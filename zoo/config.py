@@ -42,7 +42,7 @@ class Config:
         return {**self.names, **{key: getattr(g, key) for g in groups for key in keys(g)}}
 
     def changed(self, **changes: Any) -> Self:
-        values = {**self.flat(), **changes}
+        values = merged(self.flat(), changes)
         run, learner = checked(type(self.run), values), checked(type(self.learner), values)
         return dataclasses.replace(self, run=run, learner=learner)
 

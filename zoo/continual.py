@@ -14,11 +14,19 @@ from .errors import ZooError, explained
 from .job import Job, listing
 from .progress import Progress
 
+OFFICIAL_SIZES = {"mnist": (60_000, 10), "cifar10": (50_000, 10), "cifar100": (50_000, 100)}
+
 
 def planned_updates(config: Config) -> int:
-    """An estimate that does not need the data."""
+    """Without reading the data, so taking it to be of the official size."""
     run = config.run
-    return int(run.tasks * run.epochs * (run.train_size or 2_500) // config.learner.batch_size)
+    size, classes = OFFICIAL_SIZES[run.dataset]
+    sizes = [size] * run.tasks
+    if run.change == "classes":
+        kept = range(1, run.tasks + 1) if run.keep_classes else [1] * run.tasks
+        sizes = [size // classes * run.classes_per_task * groups for groups in kept]
+    batches = (math.ceil(min(n, run.train_size or n) / config.learner.batch_size) for n in sizes)
+    return int(run.epochs * sum(batches))
 
 
 class ContinualRunner(Job):

@@ -27,6 +27,10 @@ class ContinualSettings(RunSettings):
     classes_per_task: Count = 5  # with `change: classes`
     keep_classes: bool = False  # whether such a task keeps the earlier classes too
 
+    def __post_init__(self) -> None:
+        if self.data is not None:  # A run must find it from any folder.
+            object.__setattr__(self, "data", str(Path(self.data).expanduser().absolute()))
+
 
 def find_method(method: str | Path | type) -> tuple[str, Any]:
     """The name under which a run stores this method, and the agent that has its mathematics."""
@@ -44,8 +48,6 @@ def assemble_continual(
     method: str, agent: Any, benchmark: str, values: Mapping[str, Any]
 ) -> Config:
     kind, names = classifier_for(agent), {"method": method, "benchmark": benchmark}
-    if isinstance(values.get("data"), str | Path):
-        values = {**values, "data": str(Path(values["data"]).expanduser().absolute())}
     return assemble(names, kind, ContinualSettings, kind.Settings, values)
 
 

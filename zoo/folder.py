@@ -26,10 +26,13 @@ def quoted(path: Path) -> str:
     return shlex.quote(str(path))
 
 
+def safe_name(*words: str) -> str:
+    return "_".join(re.sub(r"[^\w.-]+", "-", word).strip("-") for word in words)
+
+
 def new_folder(*words: str) -> Path:
     """Make a folder under runs/ that no other process has."""
-    label = "_".join(re.sub(r"[^\w.-]+", "-", word).strip("-") for word in words)
-    stem = f"{label}_{time.strftime('%Y%m%d-%H%M%S')}"
+    stem = safe_name(*words, time.strftime("%Y%m%d-%H%M%S"))
     Path("runs").mkdir(exist_ok=True)
     for attempt in itertools.count(1):
         folder = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")

@@ -13,6 +13,7 @@ from .agents.networks import unit_scores
 from .errors import ZooError
 from .policy import Policy
 from .progress import Progress
+from .reports.text import write_csv
 from .stored import AgentChoice, StoredRun
 
 NORMS = ("activation_norm", "gradient_norm", "activation_gradient_norm")
@@ -133,6 +134,6 @@ def inspect(
         ]
         tables[out / f"{name}.csv"] = pd.DataFrame(rows)
     for path, table in tables.items():
-        table.to_csv(path, index=False)
+        write_csv(table, path)
     batches, units = tables.values()
     return [*tables, *draw(batches, units, out)]

@@ -31,5 +31,6 @@ def overview() -> str:
         + "\n  Any other DeepMind Control task, or Gymnasium id with Box actions, works too.",
         section("Methods for `zoo continual`", method_names()),
         section("Benchmarks", packaged_names("benchmarks")),
+        section("Experiments for `zoo sweep`", packaged_names("experiments")),
     ]
     return "\n\n".join(sections)

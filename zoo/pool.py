@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
@@ -23,6 +23,7 @@ from .progress import Progress
 from .signals import Signals
 
 RUNS_PER_GPU = 10
+RETRIES = 2  # after a process dies without a word, as when it is killed
 STOPPED = "A signal stopped it, after a checkpoint."
 Failures = dict[Path, str]
 
@@ -116,6 +117,7 @@ def run_locally(orders: list[Order]) -> Failures:
     waiting, signals = deque(orders), Signals()
     running: dict[Any, tuple[Any, str, list[Order]]] = {}
     outcomes: dict[Path, str | None] = {}
+    deaths: Counter[Path] = Counter()
 
     def note(path: Path, error: str | None) -> None:
         outcomes[path] = error
@@ -151,7 +153,13 @@ def run_locally(orders: list[Order]) -> Failures:
                         signal.SIGTERM,
                     )
                     for order in batch:
-                        if order.folder not in outcomes and not stopped:
+                        if order.folder in outcomes or stopped:
+                            continue
+                        deaths[order.folder] += 1
+                        if deaths[order.folder] <= RETRIES and not signals.received:
+                            print(f"{order.folder}: its process died. Resuming.", flush=True)
+                            waiting.appendleft(dataclasses.replace(order, resumes=True))
+                        else:
                             note(order.folder, f"Its process died with status {process.exitcode}.")
     if signals.received:
         failures = {path: e for path, e in outcomes.items() if e and e != STOPPED}

@@ -6,6 +6,7 @@ import operator
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import pydantic
@@ -15,6 +16,15 @@ from .errors import ZooError
 
 T = TypeVar("T")
 SIGNS = {">": "gt", ">=": "ge", "<": "lt", "<=": "le"}
+# These change a run's results by rounding at most, so runs that differ in them are still seeds.
+INCIDENTAL_KEYS = (
+    "device",
+    "threads",
+    "compile",
+    "checkpoint_minutes",
+    "log_every",
+    "snapshot_every",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,6 +57,10 @@ class TrainSettings(RunSettings):
 
 def keys(kind: Any) -> list[str]:
     return [item.name for item in dataclasses.fields(kind) if item.init]
+
+
+def plain(value: Any) -> Any:
+    return str(value) if isinstance(value, Path) else value
 
 
 def as_number(value: Any) -> Any:
@@ -85,7 +99,7 @@ def checked(kind: type[T], values: Mapping[str, Any]) -> T:
     for key, validator in validators(kind).items():  # type: ignore[arg-type]
         try:
             if key in values:
-                accepted[key] = validator.validate_python(values[key])
+                accepted[key] = validator.validate_python(plain(values[key]))
         except pydantic.ValidationError as error:
             reasons = (e["msg"].removeprefix("Value error, ") for e in error.errors())
             wanted = ", or ".join(reason.removeprefix("Input should ") for reason in reasons)

@@ -19,7 +19,9 @@ MAX_VALUES = 100_000
 def parse(source: bytes | str, where: str) -> Any:
     try:
         # Count with aliases expanded, before anything is built from them.
-        pending, count = [YAML(typ="safe", pure=True).compose(source)], 0
+        yaml = YAML(typ="safe", pure=True)
+        root = yaml.compose(source)
+        pending, count = [root], 0
         while pending:
             item = pending.pop()
             inner = getattr(item, "value", item)
@@ -28,7 +30,7 @@ def parse(source: bytes | str, where: str) -> Any:
                 count += len(inner)
             if count > MAX_VALUES:
                 raise ZooError(f"{where} expands to over {MAX_VALUES:,} values. Use fewer aliases.")
-        return YAML(typ="safe", pure=True).load(source)
+        return root and yaml.constructor.construct_document(root)
     except ReaderError as error:
         raise ZooError(f"{where} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from error
     except (YAMLError, RecursionError, ValueError, TypeError) as error:

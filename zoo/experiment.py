@@ -1,0 +1,111 @@
+"""Expands an experiment's file into its runs."""
+
+import hashlib
+import itertools
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from . import catalog, folder, launch, yamlfile
+from .config import Config, environment_name
+from .envs.registry import loosely
+from .errors import ZooError, unknown
+from .listing import HYPERPARAMS, packaged_names
+from .settings import INCIDENTAL_KEYS
+
+LIST_KEYS = ("action_bounds", "conv_channels")  # One list is one value of these.
+NAME_KEYS = {"agent", "env"}, {"method", "benchmark"}
+MAX_RUNS = 100_000
+
+
+@dataclass(frozen=True)
+class Experiment:
+    name: str
+    runs: dict[Path, Config]  # by their folder inside the sweep's
+    inspect: bool
+
+
+def run_folder(config: Config) -> Path:
+    """Named for all that the results depend on, so that changed settings get a new folder.
+
+    Defaults are left out of the hash: a setting that a later version adds does not change it.
+    """
+    defaults = {**vars(type(config.run)()), **vars(config.agent_class.Settings())}
+    values = {k: v for k, v in config.flat().items() if k not in defaults or v != defaults[k]}
+    ignored = {"seed", *INCIDENTAL_KEYS} - {"snapshot_every"}
+    values = {key: value for key, value in values.items() if key not in ignored}
+    if source := catalog.file_hash(config.agent):
+        values[next(iter(config.names))] = source, config.agent_class.__name__
+    digest = hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
+    return Path(folder.safe_name(*launch.label(config), digest[:8]), f"seed-{config.run.seed}")
+
+
+def choices(key: str, value: Any) -> list[Any]:
+    if not isinstance(value, list) or (
+        key in LIST_KEYS and not any(isinstance(v, list) for v in value)
+    ):
+        return [value]
+    if not value:
+        raise ZooError(f"{key} is an empty list, which leaves no runs. Give it a value.")
+    return value
+
+
+def points(grid: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    axes = [choices(key, value) for key, value in grid.items()]
+    if math.prod(map(len, axes)) > MAX_RUNS:
+        raise ZooError(f"The grid has over {MAX_RUNS:,} runs. Split the experiment.")
+    return (dict(zip(grid, point, strict=True)) for point in itertools.product(*axes))
+
+
+def beside(file: Path, grid: dict[str, Any]) -> dict[str, Any]:
+    """The paths in an experiment's file are relative to that file."""
+
+    def placed(key: str, value: Any) -> Any:
+        is_path = isinstance(value, str) and (key == "data" or catalog.agent_file(value))
+        return str(file.parent / Path(value).expanduser()) if is_path else value
+
+    keys = [key for key in ("agent", "method", "data") if key in grid]
+    return grid | {key: [placed(key, value) for value in choices(key, grid[key])] for key in keys}
+
+
+def load(experiment: str, overrides: dict[str, Any]) -> Experiment:
+    file = Path(experiment).expanduser()
+    if experiment in (known := packaged_names("experiments")):
+        file = HYPERPARAMS / "experiments" / f"{experiment}.yaml"
+    elif not file.is_file():
+        raise unknown("experiment", experiment, known, "Name one of `zoo list`, or a YAML file.")
+    common = yamlfile.read(file)
+    variants, inspect = common.pop("variants", [{}]), common.pop("inspect", False)
+    if not (isinstance(variants, list) and variants and all(isinstance(v, dict) for v in variants)):
+        raise ZooError(f"{file}: variants must be a list, each of whose items holds settings.")
+    if not isinstance(inspect, bool):
+        raise ZooError(f"{file}: inspect must be true or false.")
+    grids = [beside(file, common | variant) | overrides for variant in variants]
+    # This task needs OpenGL, which must be chosen before any other loads the simulator.
+    for env in (env for grid in grids for env in choices("env", grid.get("env"))):
+        if loosely(str(env)) == "quadruped-escape":
+            environment_name(env)
+
+    runs: dict[Path, Config] = {}
+    bases: dict[str, Config] = {}
+    for point in (point for grid in grids for point in points(grid)):
+        pair = [keys for keys in NAME_KEYS if keys <= set(point)]
+        if len(pair) != 1 or not all(isinstance(point[key], str) for key in pair[0]):
+            raise ZooError(
+                f"{file}: each run needs an agent and an env, or a method and a benchmark."
+            )
+        names = {key: point[key] for key in sorted(pair[0])}
+        if repr(names) not in bases:
+            bases[repr(names)] = launch.from_flat(names)
+        base = bases[repr(names)]
+        own = {k: v for k, v in point.items() if str(k).partition(".")[0] in base.flat()}
+        config = base.changed(**own)
+        runs.setdefault(run_folder(config), config)
+    settings = {key for config in bases.values() for key in config.flat()}
+    for key in (key for grid in grids for key in grid):
+        if str(key).partition(".")[0] not in settings:
+            raise unknown("setting of these runs called", key, settings, "`zoo config` lists all.")
+    return Experiment(file.stem, dict(sorted(runs.items(), key=lambda r: r[1].run.seed)), inspect)

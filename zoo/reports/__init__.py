@@ -1,0 +1,1 @@
+"""Turns runs, and other people's curves, into figures and tables."""

@@ -1,0 +1,52 @@
+"""The statistics of Agarwal et al. (2021). A stratum holds the runs' scores on one task."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+Scores = NDArray[np.float64]
+RESAMPLES = 2000
+
+
+class Estimate(NamedTuple):
+    """With a 95% interval, which is NaN where some stratum has only one run."""
+
+    value: float
+    low: float
+    high: float
+
+
+def estimate(statistic: Callable[..., Any], strata: Sequence[Scores]) -> Estimate:
+    """A percentile bootstrap that resamples each stratum by itself, the same way each time."""
+    value = float(statistic(*strata))
+    if min(map(len, strata)) < 2:
+        return Estimate(value, np.nan, np.nan)
+    rng = np.random.default_rng(0)
+    resampled = [
+        scores[rng.integers(len(scores), size=(RESAMPLES, len(scores)))] for scores in strata
+    ]
+    return Estimate(value, *np.percentile(statistic(*resampled), [2.5, 97.5]))
+
+
+def iqm(strata: Sequence[Scores]) -> Estimate:
+    """The mean of the middle half of all scores."""
+    return estimate(lambda *scores: stats.trim_mean(np.concatenate(scores, -1), 0.25, -1), strata)
+
+
+def improvement(first: Sequence[Scores], second: Sequence[Scores]) -> Estimate:
+    """The chance that a run of `first` beats one of `second`, averaged over tasks. Ties halve."""
+
+    def chance(*scores: Scores) -> Any:
+        pairs = zip(scores[: len(first)], scores[len(first) :], strict=True)
+        signs = [np.sign(x[..., :, None] - y[..., None, :]).mean((-2, -1)) for x, y in pairs]
+        return (1 + np.mean(signs, 0)) / 2
+
+    return estimate(chance, [*first, *second])
+
+
+def area(x: Scores, y: Scores) -> float:
+    """The area under a curve divided by its width, so that it is in the curve's units."""
+    return float(np.trapezoid(y, x) / (x[-1] - x[0]) if len(x) > 1 else y[0])

@@ -1,0 +1,103 @@
+"""Brings all runs of an experiment to their end, and writes its report."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+from . import checkpoint, cluster, experiment, folder, launch, pool
+from .config import Config
+from .errors import Interrupted, ZooError
+from .progress import Progress
+from .settings import INCIDENTAL_KEYS
+
+
+def status(path: Path, config: Config) -> str:
+    if not (path / folder.CONFIG).exists():
+        return "new"
+    try:
+        state = checkpoint.load(path / folder.CHECKPOINT, buffer=False)
+    except ZooError:
+        return "resume"  # which starts it again, or says what is wrong
+    done = (
+        state["task"] >= config.run.tasks
+        if config.supervised
+        else state["reviewed"] >= config.run.steps
+    )
+    return "finished" if done else "resume"
+
+
+def listing(runs: dict[Path, Config], states: dict[Path, str]) -> list[str]:
+    flats = [config.flat() for config in runs.values()]
+    seen = {key: {repr(flat[key]) for flat in flats if key in flat} for f in flats for key in f}
+    skipped = {"seed", "agent", "env", "method", "benchmark", *INCIDENTAL_KEYS}
+    width = max(len(str(path)) for path in runs)
+    lines = []
+    for (path, config), flat in sorted(
+        zip(runs.items(), flats, strict=True), key=lambda r: r[0][0]
+    ):
+        varied = [f"{k}={v}" for k, v in flat.items() if len(seen[k]) > 1 and k not in skipped]
+        updates = f"{launch.planned_updates(config):>12,} updates"
+        lines.append(f"{states[path]:9}{path!s:{width}} {updates}  {' '.join(varied)}".rstrip())
+    return lines
+
+
+def check(orders: list[pool.Order], configs: dict[Path, Config], local: bool) -> None:
+    """Try one seed of each setting, so that bad input is refused before anything starts."""
+    for order in {order.folder.parent: order for order in orders}.values():
+        config = configs[order.folder] if local else configs[order.folder].changed(device="cpu")
+        try:
+            launch.checked_job(config, Progress(quiet=True)).close()
+        except ZooError:
+            raise
+        except Exception:  # noqa: BLE001 - a fault in a user's code fails its own runs only
+            continue
+
+
+def sweep(
+    name: str,
+    overrides: dict[str, Any],
+    out: Path | None,
+    on: str,
+    options: dict[str, Any],
+    dry_run: bool,
+) -> None:
+    plan = experiment.load(name, overrides)
+    out = out or Path("runs", plan.name)
+    runs = {out / path: config for path, config in plan.runs.items()}
+    states = {path: status(path, config) for path, config in runs.items()}
+    orders = [
+        pool.Order(config.flat(), path, str(path.relative_to(out)), resumes=True)
+        for path, config in runs.items()
+        if states[path] != "finished"
+    ]
+    updates = sum(launch.planned_updates(config) for config in runs.values())
+    counts = (
+        f"{len(runs):,} runs with {updates:,} updates; {len(runs) - len(orders):,} are finished"
+    )
+    if dry_run:
+        print("\n".join([*listing(runs, states), counts]))
+        return
+    carry_out = cluster.backend(on, options)
+    folder.check_free(out)
+    check(orders, runs, on == "local")
+    print(f"{plan.name}: {counts}. They are in {out}", flush=True)
+    try:
+        failures = carry_out(orders, out) if orders else {}
+    except Interrupted as stop:
+        raise Interrupted(
+            f"{stop} The same command goes on from the checkpoints.", stop.signal
+        ) from None
+
+    from .inspection import inspect
+    from .reports.report import write_report
+
+    begun = [path for path in runs if (path / folder.CONFIG).exists()]
+    # If every run failed, the failures are what the user needs to see.
+    with contextlib.suppress(*[ZooError] * bool(failures)):
+        figures = {}
+        for path in (path for path in begun if plan.inspect and path not in failures):
+            place = out / "report" / "inspect" / path.relative_to(out)
+            figures[str(path.relative_to(out))] = inspect([path], place, [])
+        print(f"Report: {write_report(begun, out / 'report', plan.name, figures)}")
+    if failures:
+        raise ZooError(pool.failure_summary(failures, len(runs)))
