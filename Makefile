@@ -12,7 +12,8 @@ demo: .venv/installed
 test: .venv/installed-test
 	$(BIN)/pytest -q -n auto --maxprocesses 8 -m "not slow"
 
-test-all: .venv/installed-test
+# The cluster tests also need Debian's slurm-wlm, munge and iproute2, and are skipped without them.
+test-all: .venv/installed-test .venv/installed-slurm .venv/installed-ray
 	$(BIN)/pytest -q -n auto --maxprocesses 8
 
 # mypy does not follow the mapping of agents/ and envs/ into `zoo`, so it checks an installed copy.

@@ -27,7 +27,7 @@ class ClassifierSettings:
     optimizer: Literal["adam", "sgd"] = "sgd"
     conv_channels: tuple[Count, ...] = ()  # each is a convolution with 2 × 2 max pooling
     kernel_size: Count = 5
-    dropout: Decay = 0.0  # after each hidden dense layer
+    dropout: Decay = 0.0  # of the last convolution's channels, and of the dense units
 
 
 class SGD(Adam):
@@ -70,13 +70,15 @@ class Classifier(Base):
             convolution = Convolution(shape[0], channels, s.kernel_size, s)
             modules.append(convolution)
             shape = convolution.outputs, *sides
+        self.dropouts: list[tuple[Dropout, Tensor]] = []  # each with its uniform draws
+        modules += self.dropout(shape[0], 1, 1) if s.conv_channels else []
         modules.append(nn.Flatten())
-        hidden = hidden_stack(math.prod(shape), s)
-        self.dropouts = [Dropout() for _ in hidden] if s.dropout else []
-        for index, layer in enumerate(hidden):
-            modules += [layer, *self.dropouts[index : index + 1]]
-        width = hidden[-1].outputs
-        network = Network(*modules, Layer(width, action_size)).initialize(s, generator).to(device)
+        for layer in hidden_stack(math.prod(shape), s):
+            modules += [layer, *self.dropout(layer.outputs)]
+        network = Network(*modules, Layer(layer.outputs, action_size))
+        for layer in network.layers:
+            layer.gains = ()  # PyTorch's usual initial weights, instead of SAC's
+        network = network.initialize(s, generator).to(device)
         optimizer = (Adam if s.optimizer == "adam" else SGD)(network.named_parameters(), s)
         self.classifier = Part("classifier", network, optimizer)
 
@@ -88,9 +90,15 @@ class Classifier(Base):
         batches = math.ceil(self.capacity / s.batch_size)
         self.order = torch.zeros(batches, s.batch_size, dtype=torch.long, device=device)
         self.cursor = torch.zeros(1, dtype=torch.long, device=device)
-        self.uniform = torch.zeros(len(self.dropouts), s.batch_size, width, device=device)
         self.correct = torch.zeros((), dtype=torch.long, device=device)  # so far in this task
         self.latest = torch.zeros((), device=device)
+
+    def dropout(self, *shape: int) -> list[Dropout]:
+        if not self.settings.dropout:
+            return []
+        uniform = torch.zeros(self.settings.batch_size, *shape, device=self.device)
+        self.dropouts.append((Dropout(), uniform))
+        return [self.dropouts[-1][0]]
 
     @property
     def schedule(self) -> range:
@@ -112,8 +120,8 @@ class Classifier(Base):
         self.cursor.fill_(batch)
 
     def draw(self) -> None:
-        if self.dropouts:
-            self.uniform.uniform_(generator=self.generator)
+        for _, uniform in self.dropouts:
+            uniform.uniform_(generator=self.generator)
 
     def learn(self) -> None:
         rows, rate = self.order[self.cursor][0], self.settings.dropout
@@ -121,11 +129,11 @@ class Classifier(Base):
         x = self.x[rows.clamp(min=0)]
         y = torch.where(rows < 0, -1, self.y[rows.clamp(min=0)])
         try:
-            for dropout, uniform in zip(self.dropouts, self.uniform, strict=True):
+            for dropout, uniform in self.dropouts:
                 dropout.mask = (uniform >= rate) / (1 - rate)
             logits = self.classifier.network(x)
         finally:
-            for dropout in self.dropouts:
+            for dropout, _ in self.dropouts:
                 dropout.mask = None
         loss = F.cross_entropy(logits, y, ignore_index=-1)
         self.descend(self.classifier, loss)
@@ -159,6 +167,6 @@ def classifier_for(agent: Any) -> Any:
     settings = dataclasses.make_dataclass(
         "Settings", hidden, bases=(agent.Settings, ClassifierSettings), frozen=True, kw_only=True
     )
-    data = "shape", "capacity", "dropouts", "stored", "x", "y", "order", "cursor", "uniform"
+    data = "shape", "capacity", "dropouts", "stored", "x", "y", "order", "cursor"
     members = {"Settings": settings, "unsaved": (*agent.unsaved, *data)}
     return type(f"{agent.__name__}Classifier", (Classifier, agent), members)

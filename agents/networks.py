@@ -32,11 +32,16 @@ class NetworkSettings:
             raise ValueError("adalin_alpha does nothing without adalin: set adalin to true")
 
 
+def fan_in_uniform(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
+    return (2 * torch.rand(shape, generator=generator) - 1) / math.sqrt(math.prod(shape[1:]))
+
+
 class Layer(nn.Module):
     """activation(norm(x Wᵀ + b)), with W of shape (*stack, units, inputs).
 
     Without `settings` it is an output layer, which is linear. Its rows may form several heads,
-    each drawn as an orthogonal matrix with its own gain.
+    each drawn as an orthogonal matrix with its own gain. With no gains, the weights start as
+    PyTorch's do, uniform within ±1 / √inputs.
     """
 
     unit_axis = -1
@@ -114,6 +119,9 @@ class Layer(nn.Module):
     def redraw(self, generator: torch.Generator) -> None:
         """Draw every parameter anew, in place. The generator is on the CPU for every device."""
         for matrix in self.weight.unbind() if self.stack else [self.weight]:
+            if not self.gains:
+                matrix.copy_(fan_in_uniform(matrix.shape, generator))
+                continue
             for head, gain in zip(matrix.chunk(len(self.gains)), self.gains, strict=True):
                 head.copy_(nn.init.orthogonal_(torch.empty(head.shape), gain, generator))
         self.bias.zero_()

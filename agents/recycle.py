@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .learner import Part
-from .networks import Layer
+from .networks import Layer, fan_in_uniform
 
 
 def outgoing(layer: Layer, following: Tensor) -> Tensor:
@@ -17,8 +17,10 @@ def outgoing(layer: Layer, following: Tensor) -> Tensor:
 
 
 def draw_rows(layer: Layer, count: int, generator: torch.Generator) -> Tensor:
-    """`count` rows, each distributed as one row of the layer's orthogonal initial weights."""
+    """`count` rows, each distributed as one row of the layer's initial weights."""
     shape = layer.weight.shape[len(layer.stack) + 1 :]
+    if not layer.gains:
+        return fan_in_uniform((count, *shape), generator)
     rows = torch.randn(count, max(shape.numel(), layer.units), generator=generator)
     rows *= layer.gains[0] / rows.norm(dim=1, keepdim=True)
     return rows[:, : shape.numel()].reshape(count, *shape)

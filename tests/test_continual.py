@@ -147,7 +147,7 @@ def test_an_epoch_equals_a_plain_loop(optimizer, compiled, device):
     for theirs, ours in zip(layers, agent.classifier.network.layers, strict=True):
         theirs.load_state_dict(ours.state_dict())
     block = nn.ReLU(), nn.MaxPool2d(2)
-    body = nn.Sequential(layers[0], *block, layers[1], *block, nn.Flatten(), layers[2], nn.ReLU())
+    features = nn.Sequential(layers[0], *block, layers[1], *block)
     parameters = [p for layer in layers for p in layer.parameters()]
     plain = (
         torch.optim.Adam(parameters, eps=1e-4)
@@ -158,8 +158,9 @@ def test_an_epoch_equals_a_plain_loop(optimizer, compiled, device):
     assert sorted(batches.tolist()) == list(range(21))
     for batch in batches.split(8):  # The last has 5.
         agent.update()
-        keep = 2 * (agent.uniform[0, : len(batch)].cpu() >= 0.5)
-        logits, y = layers[3](body(agent.x.cpu()[batch]) * keep), agent.y.cpu()[batch]
+        channels, units = (2 * (u[: len(batch)].cpu() >= 0.5) for _, u in agent.dropouts)
+        hidden = layers[2]((features(agent.x.cpu()[batch]) * channels).flatten(1)).relu()
+        logits, y = layers[3](hidden * units), agent.y.cpu()[batch]
         plain.zero_grad()
         nn.functional.cross_entropy(logits, y).backward()
         plain.step()
@@ -178,8 +179,8 @@ def test_r3_resets_the_dense_layer_on_the_finished_tasks_inputs_without_dropout(
 
     def watched():
         network = copy.deepcopy(made.agent.classifier.network)
-        inputs = network[2](network[1](network[0](made.stream.task(0).x)))
-        ridge_reset(network[3], made.agent.classifier.initial[3], inputs, beta=10)
+        inputs = network[1](network[0](made.stream.task(0).x)).flatten(1)
+        ridge_reset(network[4], made.agent.classifier.initial[4], inputs, beta=10)
         report = intervene()
         torch.testing.assert_close(made.agent.classifier.network.state_dict(), network.state_dict())
         changed.append(made.agent.updates)
@@ -200,8 +201,8 @@ def test_redo_recycles_a_channel_and_keeps_the_outputs():
     before = network(agent.x)
     agent.intervene_now()
     torch.testing.assert_close(network(agent.x), before)
-    assert not network[1].weight[:, 3].any() and not network[3].weight[:, 20:24].any()
-    assert network[0].bias[3] == network[1].bias[5] == 0 and network[3].weight.any()
+    assert not network[1].weight[:, 3].any() and not network[4].weight[:, 20:24].any()
+    assert network[0].bias[3] == network[1].bias[5] == 0 and network[4].weight.any()
 
 
 def test_injection_keeps_the_loss_under_dropout():

@@ -11,6 +11,8 @@ from helpers import ROOT
 
 from zoo import catalog
 from zoo.agents import AGENTS
+from zoo.agents.classifier import ClassifierSettings
+from zoo.continual_config import ContinualSettings
 from zoo.settings import TrainSettings, keys
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -41,6 +43,7 @@ def test_the_examples_run(page, languages):
 def test_every_agent_and_setting_is_documented():
     text = "".join(page.read_text() for page in PAGES)
     settings = [key for agent in AGENTS for key in keys(catalog.find(agent)[1].Settings)]
+    settings += keys(ContinualSettings) + keys(ClassifierSettings)
     assert not [
         name for name in [*AGENTS, *settings, *keys(TrainSettings)] if f"`{name}`" not in text
     ]

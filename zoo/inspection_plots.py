@@ -33,9 +33,9 @@ def densities(axes: Any, samples: Samples) -> None:
         axes.set_xscale("log")
         low, high = axes.get_xlim()
         axes.xaxis.set_major_locator(
-            LogLocator(subs=(1, 2, 5) if high < 30 * low else (1,), numticks=5)
+            LogLocator(subs=(1, 3) if high < 300 * low else (1,), numticks=6)
         )
-        if high < 5 * low:
+        if high < 10 * low:
             axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axes.xaxis.set_minor_formatter(NullFormatter())

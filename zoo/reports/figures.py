@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
 from .. import plots
 from .groups import Group
@@ -17,8 +17,8 @@ from .tables import Comparison, drops
 
 FORMATS = "png", "pdf"
 MEASURES = {
-    "dormant_0": "dormant share, threshold 0",
-    "dormant_0.1": "dormant share, threshold 0.1",
+    "dormant_0": "dormant share at 0",
+    "dormant_0.1": "dormant share at 0.1",
     "srank": "srank",
     "effective_rank": "effective rank",
     "weight_norm": "weight norm",
@@ -126,6 +126,10 @@ class Sheets:
             for group in groups:
                 self.band(axes, group, means[id(group)][name].dropna(how="all"))
             self.frame(axes, title, MEASURES[name])
+            lowest = min(means[id(group)][name].mean(axis=1).min() for group in groups)
+            if name == "gradient_norm" and 0 < 100 * lowest < axes.get_ylim()[1]:
+                axes.set(yscale="log", ylim=(lowest / 2, None))
+                axes.yaxis.set(minor_locator=NullLocator(), major_formatter="{x:g}")
         plots.save(figure, path, self.legend([g for gs in facets.values() for g in gs]), FORMATS)
         return True
 

@@ -1,0 +1,96 @@
+"""The summed speed of runs side by side, and the time of a large report."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import click
+import numpy as np
+import pandas as pd
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import zoo
+from zoo import hardware, yamlfile
+from zoo.listing import packaged_names
+
+
+def command(*words: object) -> None:
+    subprocess.run([sys.executable, "-m", "zoo", *map(str, words)], check=True, capture_output=True)
+
+
+def summed_rate(runs: int, steps: int) -> float:
+    """Updates a second, over the time in which all runs of a sweep are updating."""
+    grid = {"agent": "sac", "env": "hopper-stand", "seed": list(range(runs)), "threads": 1}
+    grid |= {"steps": 500 + steps, "warmup_steps": 500, "log_every": 1, "eval_episodes": 1}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "grid.yaml").write_text(yamlfile.dump({**grid, "compile": True}))
+        command("sweep", Path(folder, "grid.yaml"), "--out", folder)
+        events = [
+            EventAccumulator(str(run), {"scalars": 0}) for run in Path(folder).glob("*/seed-*")
+        ]
+        logs = [run.Reload().Scalars("train/critic_loss")[:-1] for run in events]
+    start, end = max(log[0].wall_time for log in logs), min(log[-1].wall_time for log in logs)
+    curves = [([e.wall_time for e in log], [e.step for e in log]) for log in logs]
+    made = sum(np.ptp(np.interp([start, end], *curve)) for curve in curves)
+    return float(128 * made / (end - start))
+
+
+@click.group(help=__doc__)
+def main() -> None:
+    pass
+
+
+@main.command()
+@click.option("--rounds", default=2, show_default=True)
+def sweep(rounds: int) -> None:
+    """hopper-stand at replay ratio 128: one run, against one on each core or ten on a GPU."""
+    device = hardware.find_device("auto")
+    runs, steps = (hardware.free_cores(), 14) if device == "cpu" else (10, 400)
+    print(hardware.describe(device))
+    for _ in range(rounds):
+        one, many = summed_rate(1, steps), summed_rate(runs, steps)
+        print(
+            f"1 run: {one:,.0f} updates/s; {runs} runs: {many:,.0f}, or {many / one:.2f} times that"
+        )
+
+
+@main.command()
+@click.option("--envs", default=5, show_default=True)
+def report(envs: int) -> None:
+    """500 runs of five agents, each with the tables of a paper-size run, filled with noise."""
+    rng = np.random.default_rng(0)
+    tiny = {"hidden_units": 8, "batch_size": 8, "steps": 20, "warmup_steps": 0, "eval_every": 1}
+    tiny |= {"replay_ratio": 12, "eval_episodes": 1, "env_kwargs": {"max_episode_steps": 2}}
+    with tempfile.TemporaryDirectory() as folder:
+        for agent in ("sac", "sr-sac", "redo", "r3-init", "r3-new"):
+            period = {"period": 1, "reset_batch_size": 8} if "r3" in agent else {"period": 48}
+            model = Path(folder, agent)
+            zoo.train(
+                agent,
+                "Pendulum-v1",
+                out=model,
+                quiet=True,
+                **tiny,
+                **{} if agent == "sac" else period,
+            )
+            values, returns = (
+                yamlfile.read(model / "config.yaml"),
+                pd.read_csv(model / "returns.csv"),
+            )
+            for number in range(100):
+                run = Path(folder, "runs", f"{agent}-{number}")
+                shutil.copytree(model, run, ignore=shutil.ignore_patterns("*.pt", "events*"))
+                values |= {"env": packaged_names()[number % envs], "seed": number}
+                (run / "config.yaml").write_text(yamlfile.dump(values))
+                returns["return"] = rng.random(len(returns)).cumsum()
+                returns.to_csv(run / "returns.csv", index=False)
+        start = time.perf_counter()
+        command("report", Path(folder, "runs"), "--out", Path(folder, "report"))
+        print(f"500 runs on {envs} environments: {time.perf_counter() - start:.1f} s")
+
+
+if __name__ == "__main__":
+    main()
