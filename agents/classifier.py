@@ -5,7 +5,7 @@ import functools
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -58,6 +58,8 @@ class Classifier(Base):
 
     def build(self, observation_size: int, action_size: int, generator: torch.Generator) -> None:
         s, device = self.settings, self.device
+        if device.type == "cuda":  # cuDNN's fastest gradients add in no fixed order.
+            torch.backends.cudnn.deterministic = True
         modules: list[nn.Module] = []
         shape = self.shape
         for channels in s.conv_channels:
@@ -124,7 +126,7 @@ class Classifier(Base):
             uniform.uniform_(generator=self.generator)
 
     def learn(self) -> None:
-        rows, rate = self.order[self.cursor][0], self.settings.dropout
+        rows, rate = self.order[self.cursor % len(self.order)][0], self.settings.dropout
         self.cursor.add_(1)
         x = self.x[rows.clamp(min=0)]
         y = torch.where(rows < 0, -1, self.y[rows.clamp(min=0)])
@@ -163,7 +165,11 @@ class Classifier(Base):
 def classifier_for(agent: Any) -> Any:
     """A classifier with the method and the settings of this agent's class."""
     fields = [f for f in dataclasses.fields(agent.Settings) if f.name in UNUSED.split()]
+    hidden: list[Any]
     hidden = [(f.name, f.type, dataclasses.field(default=f.default, init=False)) for f in fields]
+    if getattr(agent, "once", False):  # It comes before this task, counted from 1.
+        own = Literal["auto"] | Annotated[int, ">= 2"]
+        hidden.append(("injection_task", own, dataclasses.field(default="auto")))
     settings = dataclasses.make_dataclass(
         "Settings", hidden, bases=(agent.Settings, ClassifierSettings), frozen=True, kw_only=True
     )

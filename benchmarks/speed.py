@@ -78,7 +78,7 @@ def product_rate(device: str, precision: str) -> float:
 @click.option("--units", default=256, show_default=True)
 @click.option("--batch", default=256, show_default=True)
 @click.option("--rounds", default=3, show_default=True)
-@click.option("--seconds", default=8.0, show_default=True, help="Roughly, for each timing.")
+@click.option("--seconds", default=5.0, show_default=True, help="Roughly, for each timing.")
 @click.option("--peer", "peers", multiple=True, default=list(PEERS), type=click.Choice(list(PEERS)))
 def main(
     env: str,

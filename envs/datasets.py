@@ -1,5 +1,6 @@
 """Reads image data sets: IDX files, the binary CIFAR archives and .npz. No format can run code."""
 
+import functools
 import gzip
 import re
 import tarfile
@@ -44,20 +45,20 @@ class Dataset(NamedTuple):
     classes: int
     scale: float  # what the inputs are divided by
     notes: list[str]
-
-    @property
-    def checksum(self) -> int:
-        total = 0
-        for array in self[:4]:
-            total = zlib.crc32(np.ascontiguousarray(array).data, total)
-        return total
+    checksum: int
 
 
 def load(name: str, path: str | None) -> Dataset:
     """The user's data at `path`, or else the named set, which is downloaded once."""
-    place = download(name) if path is None else Path(path)
+    place = download(name) if path is None else Path(path).absolute()
     if not place.exists():
         raise EnvError(f"There is no {place}. {FORMATS}")
+    files = [file.stat() for file in (place, *place.rglob("*")) if file.exists()]
+    return load_once(place, tuple((file.st_mtime_ns, file.st_size) for file in files))
+
+
+@functools.lru_cache(maxsize=3)
+def load_once(place: Path, version: object) -> Dataset:
     try:
         return tidy(read(place))
     except (
@@ -166,6 +167,9 @@ def tidy(arrays: dict[str, Array]) -> Dataset:
     for split, x, y in zip(splits, xs, ys, strict=True):
         if len(x) != len(y) or x.shape[1:] != xs[0].shape[1:]:
             raise ValueError(f"x_{split} has shape {x.shape}, which does not fit the other arrays")
+    given = [arrays[f"y_{split}"] for split in splits]
+    if len({(y.size // len(y), y.dtype.kind in "SU") for y in given}) > 1:
+        raise ValueError("y_train and y_test write their labels in different ways")
     names = np.unique(np.concatenate(ys))
     if len(names) < 2:
         raise ValueError("it has fewer than two classes")
@@ -182,7 +186,12 @@ def tidy(arrays: dict[str, Array]) -> Dataset:
             f"for training and {len(ys[1]):,} for testing"
         )
     scale = 255 if pixels == {True} and max(x.max() for x in xs) > 1 else 1
-    return Dataset(xs[0], ys[0], xs[1], ys[1], len(names), scale, notes)
+    if unseen := len(set(ys[1].tolist()) - set(ys[0].tolist())):
+        notes.append(f"{unseen} of the test set's classes have no training inputs")
+    checksum = 0
+    for array in (*xs, *ys):
+        checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+    return Dataset(xs[0], ys[0], xs[1], ys[1], len(names), scale, notes, checksum)
 
 
 def are_pixels(x: Array) -> bool:

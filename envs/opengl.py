@@ -23,8 +23,16 @@ def import_simulators() -> None:
         if headless:
             del os.environ["MUJOCO_GL"]
     warnings.filterwarnings("ignore", category=DeprecationWarning, module="dm_control")
-    # MuJoCo also complains about dm_control's own models, which users cannot change.
-    logging.getLogger("absl").addFilter(is_no_deprecation)
+    quieten_mujoco()
+
+
+def quieten_mujoco() -> None:
+    """MuJoCo calls parts of dm_control's and Gymnasium's own models deprecated."""
+    import mujoco
+
+    logger = logging.getLogger("absl")  # where dm_control sends its warnings
+    logger.addFilter(is_no_deprecation)
+    mujoco.set_mju_user_warning(logger.warning)
 
 
 def is_no_deprecation(record: logging.LogRecord) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 
 from . import EnvError
-from .opengl import import_simulators, require_opengl
+from .opengl import import_simulators, quieten_mujoco, require_opengl
 
 Factory = Callable[[], gym.Env[Any, Any]]
 CONTROL_ID = re.compile(r"dm_control/(\w+-\w+)-v0")
@@ -66,6 +66,8 @@ def make(name: str, seed: int, kwargs: dict[str, Any], render: bool = False) -> 
             if render:
                 kwargs.setdefault("render_kwargs", {"camera_id": 0, "height": 480, "width": 640})
         with warnings.catch_warnings(action="ignore"):
+            if is_gymnasium_mujoco(name):
+                quieten_mujoco()
             return gym.make(name, disable_env_checker=True, **kwargs)
     except EnvError:
         raise

@@ -255,6 +255,11 @@ def test_resuming_is_exact(method, device, monkeypatch):
     assert_same_run(start(), train_with_crashes(monkeypatch, start))
 
 
+def test_a_longer_run_keeps_its_one_injection():
+    folder = zoo.resume(run("injection", tasks=4), tasks=8)
+    assert_same_run(folder, run("injection", tasks=8, injection_task=3))
+
+
 def test_a_run_learns_goes_on_to_more_tasks_and_knows_its_data():
     settings = {**TINY, "tasks": 1, "epochs": 15, "train_size": 999, "learning_rate": 0.1}
     del settings["data"]

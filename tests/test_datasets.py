@@ -118,6 +118,7 @@ class Trap:
     ("changes", "message"),
     [
         ({"y_train": None}, "no y_train"),
+        ({"y_train": np.eye(3)[Y[:20]]}, "different ways"),
         ({"y_train": Y[:5]}, "does not fit"),
         ({"x_train": np.full((20, 6, 5), np.nan)}, "NaN"),
         ({"x_train": X[:20] / 255}, "only one of"),

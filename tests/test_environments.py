@@ -278,7 +278,7 @@ def real_environments():
 
 @pytest.mark.parametrize("env", real_environments())
 def test_every_simulator_trains_resumes_in_mid_episode_and_evaluates(env):
-    reasons = {"Box": "CartPole-v0 CartPole-v1 MountainCar-v0 Acrobot-v1", "Pusher-v5": "Pusher-v4"}
+    reasons = {"Box": "CartPole-v0 CartPole-v1 MountainCar-v0 Acrobot-v1", "mujoco<3": "Pusher-v4"}
     for message, names in reasons.items():
         if env in names.split():
             assert message in refused("train", "sac", env)

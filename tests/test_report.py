@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import cli, images, refused, rows, train
+from helpers import TOY, cli, images, refused, rows, train
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats as scipy_stats
@@ -214,3 +214,25 @@ def test_tasks_on_different_scales_weigh_the_same():
 def test_a_path_without_runs_is_refused():
     assert "no run" in refused("report", ".", "--out", "out")
     assert "There is no" in refused("report", "nowhere", "--out", "out")
+
+
+def test_a_known_setting_separates_curves_whose_steps_differ():
+    content = "agent,env,replay_ratio,seed,step,return\na,x,8,0,5,1\na,x,128,0,4,9"
+    assert len(read_curves(saved_as(content))) == 2
+
+
+def test_accuracies_are_compared_like_with_like():
+    header = "method,benchmark,seed,task,online_accuracy,test_accuracy"
+    groups = pooled(read_curves(saved_as(f"{header}\na,x,0,1,0.5,0.9\nb,x,0,1,0.5,")), [])
+    assert tables.compare(groups).chances["a", "b"].value == 0.5
+
+
+def test_other_data_and_other_histories_are_not_seeds():
+    runs = [
+        zoo.train_continual("none", "permuted-mnist", data=images(seed), tasks=1, seed=seed)
+        for seed in (0, 1)
+    ]
+    assert [count for _, count in labels(*runs)] == [1, 1]
+    sources = [train(agent, steps=2, seed=s) for s, agent in enumerate(["sac", "sac", "sr-sac"])]
+    branches = [zoo.train("redo", TOY, source=source, steps=3) for source in sources]
+    assert [count for _, count in labels(*branches)] == [2, 1]

@@ -24,6 +24,7 @@ from helpers import (
     train,
 )
 
+import zoo
 from zoo import experiment, pool, yamlfile
 from zoo.config import train_config
 from zoo.listing import packaged_names
@@ -130,6 +131,21 @@ def test_an_agent_file_is_found_beside_the_experiment_and_an_edit_gives_new_runs
     assert not set(before) & set(experiment.load(file, {}).runs)
 
 
+def test_runs_follow_the_datas_content_and_a_changed_run_is_not_taken_for_done():
+    Path("mine.yaml").write_text(
+        f"method: none\nbenchmark: permuted-mnist\ntasks: 2\ndata: {images()}"
+    )
+    (path,) = experiment.load("mine.yaml", {}).runs
+    assert "1 runs with 16 updates" in cli("sweep", "mine.yaml", "--dry-run")
+    assert (
+        path in experiment.load("mine.yaml", {"data": shutil.copy("images.npz", "copy.npz")}).runs
+    )
+    zoo.train_continual("none", "permuted-mnist", data="copy.npz", tasks=3, out="runs/mine" / path)
+    assert "now has tasks: 3" in refused("sweep", "mine.yaml")
+    images(seed=1)
+    assert path not in experiment.load("mine.yaml", {}).runs
+
+
 def test_a_sweep_survives_failures_then_resumes_and_skips_and_never_mixes():
     file = write(seed=[0, 1], env_kwargs=[{}, {"fault": "reward"}], checkpoint_minutes=1e-4)
     killing = {**os.environ, "TOY_COMMAND": "kill -9 {pid}"}
@@ -186,7 +202,8 @@ def on_cluster(kind, command):
     if kind == "slurm" and os.geteuid():
         pytest.skip("Slurm's daemons need root")
     settings = {"agent": "r3-new", "period": 7, "threads": 1}
-    file = write(seed=[0, 1], checkpoint_minutes=1e-4, **settings)
+    # After a warning, the run must save by itself.
+    file = write(seed=[0, 1], checkpoint_minutes=1e-4 if "kill" in command else 5, **settings)
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
     result = subprocess.run(
         [ROOT / "scripts" / f"with-{kind}", *ZOO, "sweep", file, "--on", kind],
@@ -204,7 +221,7 @@ def on_cluster(kind, command):
 
 @pytest.mark.slow
 def test_ray_tries_again_when_a_worker_is_killed():
-    assert "Resuming at" in on_cluster("ray", "kill -9 {pid}")
+    assert "Resuming at step 3" in on_cluster("ray", "kill -9 {pid}")
 
 
 @pytest.mark.slow
@@ -217,4 +234,4 @@ def test_ray_tries_again_when_a_worker_is_killed():
     ],
 )
 def test_slurm_goes_on_after_a_killed_worker_and_a_requeue(command):
-    assert "Resuming at" in on_cluster("slurm", command)
+    assert "Resuming at step 3" in on_cluster("slurm", command)

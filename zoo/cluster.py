@@ -31,6 +31,8 @@ def backend(on: str, options: Options) -> Callable[[list[Order], Path], Failures
         raise ZooError(f'--on {on} needs an extra. In your clone: pip install -e ".[{on}]"')
     if on == "slurm" and not shutil.which("sbatch"):
         raise ZooError("There is no sbatch here. Start the sweep on the cluster's login node.")
+    if on == "slurm" and not isinstance(options.get("time", 1), int):
+        raise ZooError("Give time in whole minutes, such as --option time=240.")
     return lambda orders, out: (on_slurm if on == "slurm" else on_ray)(orders, out, dict(options))
 
 
@@ -57,7 +59,10 @@ class SlurmJob:
             warned.append(True)
             signal.raise_signal(signal.SIGTERM)
 
-        requeue = signal.signal(signal.SIGUSR2, stop)
+        # Slurm may warn every process of the job. The workers inherit that this one is ignored.
+        requeue = signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+        pool.fork_server()
+        signal.signal(signal.SIGUSR2, stop)
         try:
             return pool.run_locally(orders)
         except Interrupted:

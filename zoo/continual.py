@@ -18,9 +18,12 @@ OFFICIAL_SIZES = {"mnist": (60_000, 10), "cifar10": (50_000, 10), "cifar100": (5
 
 
 def planned_updates(config: Config) -> int:
-    """Without reading the data, so taking it to be of the official size."""
+    """This downloads nothing, and takes the classes to be of equal size."""
     run = config.run
     size, classes = OFFICIAL_SIZES[run.dataset]
+    if run.data:
+        data = datasets.load(run.dataset, run.data)
+        size, classes = len(data.y_train), data.classes
     sizes = [size] * run.tasks
     if run.change == "classes":
         kept = range(1, run.tasks + 1) if run.keep_classes else [1] * run.tasks
@@ -48,7 +51,7 @@ class ContinualRunner(Job):
             options = run.train_size, run.classes_per_task, run.keep_classes, run.device
             self.stream = Stream(data, run.change, run.seed, *options)
             self.sizes = [self.stream.size(index) for index in range(run.tasks)]
-        self.notes, self.checksum = data.notes, data.checksum
+        self.notes, self.data_checksum = [*data.notes], data.checksum
         if run.train_size and max(self.sizes) < run.train_size:
             self.notes.append(f"the data has fewer inputs than train_size, {run.train_size:,}")
         self.batches = [math.ceil(size / batch_size) for size in self.sizes]
@@ -71,11 +74,10 @@ class ContinualRunner(Job):
     @property
     def resets(self) -> range:
         """The tasks, counted from 0, that start with an intervention."""
-        tasks = self.config.run.tasks
-        if not hasattr(self.agent.settings, "period"):
-            return range(0)
-        once = getattr(self.agent, "once", False)
-        return range(max(1, tasks // 2), tasks)[:1] if once else range(1, tasks)
+        tasks, s = self.config.run.tasks, self.config.learner
+        if hasattr(s, "injection_task"):
+            return range(s.injection_task - 1, tasks)[:1]
+        return range(1, tasks) if hasattr(s, "period") else range(0)
 
     def load_task(self, index: int) -> Task:
         if not self.loaded or self.loaded[0] != index:
@@ -167,10 +169,10 @@ class ContinualRunner(Job):
         ]
 
     def own_state(self) -> dict[str, Any]:
-        return {"task": self.done, "summary": self.summary, "data_checksum": self.checksum}
+        return {"task": self.done, "summary": self.summary, "data_checksum": self.data_checksum}
 
     def restore(self, state: dict[str, Any]) -> None:
-        if state["data_checksum"] != self.checksum:
+        if state["data_checksum"] != self.data_checksum:
             raise ZooError(
                 "This is not the data that the run was trained on. Name that with --data."
             )

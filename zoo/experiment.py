@@ -1,8 +1,6 @@
 """Expands an experiment's file into its runs."""
 
-import hashlib
 import itertools
-import json
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,10 +9,11 @@ from typing import Any
 
 from . import catalog, folder, launch, yamlfile
 from .config import Config, environment_name
+from .envs import datasets
 from .envs.registry import loosely
 from .errors import ZooError, unknown
 from .listing import HYPERPARAMS, packaged_names
-from .settings import INCIDENTAL_KEYS
+from .settings import INCIDENTAL_KEYS, digest
 
 LIST_KEYS = ("action_bounds", "conv_channels")  # One list is one value of these.
 NAME_KEYS = {"agent", "env"}, {"method", "benchmark"}
@@ -39,8 +38,9 @@ def run_folder(config: Config) -> Path:
     values = {key: value for key, value in values.items() if key not in ignored}
     if source := catalog.file_hash(config.agent):
         values[next(iter(config.names))] = source, config.agent_class.__name__
-    digest = hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()
-    return Path(folder.safe_name(*launch.label(config), digest[:8]), f"seed-{config.run.seed}")
+    if values.get("data"):
+        values["data"] = datasets.load(config.run.dataset, config.run.data).checksum
+    return Path(folder.safe_name(*launch.label(config), digest(values)), f"seed-{config.run.seed}")
 
 
 def choices(key: str, value: Any) -> list[Any]:

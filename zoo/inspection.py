@@ -1,5 +1,6 @@
 """Passes a run's data through its checkpoints, with no update, and collects what flows."""
 
+import os
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -124,7 +125,7 @@ def inspect(
     paths = [run.path.resolve() for run in chosen]
     for run, path in zip(chosen, paths, strict=True):
         moment, learner = with_data(run, agent, data, task)
-        name = path.name if len({p.name for p in paths}) > 1 else "/".join(path.parts[-2:])
+        name = str(path.relative_to(os.path.commonpath([p.parent for p in paths])))
         found[moment if len(set(paths)) == 1 else f"{name}, {moment}"] = flow(learner)
     out.mkdir(parents=True, exist_ok=True)
     tables = {}

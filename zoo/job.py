@@ -24,6 +24,7 @@ class Job:
     """Making a job checks all of its input and writes nothing. `run` carries it out."""
 
     headers: ClassVar[dict[str, str]]  # the first line of each table
+    data_checksum: int | None = None
     agent: Any
     folder: Path  # as the user wrote it
     path: Path
@@ -94,7 +95,12 @@ class Job:
             self.logs = stack.enter_context(contextlib.closing(Logs(self.path, self.saved_logs)))
             self.next_save = time.monotonic() + 60 * self.config.run.checkpoint_minutes
             if self.new:
-                provenance.write(path, self.config, self.branched_from)
+                provenance.write(
+                    path,
+                    self.config,
+                    branched_from=self.branched_from,
+                    data_checksum=self.data_checksum,
+                )
                 self.logs.hyperparameters(self.config.flat())
                 self.save()
                 self.write_config()

@@ -14,7 +14,7 @@ from .envs.environment import global_generators_kept
 from .errors import ZooError
 from .job import Job
 from .progress import Progress
-from .settings import TrainSettings, keys
+from .settings import INCIDENTAL_KEYS, TrainSettings, digest, keys
 from .stored import SHAPE_KEYS, AgentChoice, EnvChoice, StoredRun
 
 # Results do not depend on these.
@@ -40,6 +40,8 @@ def planned_updates(config: Config) -> int:
 
 
 def resolved(config: Config) -> Config:
+    if config.flat().get("injection_task") == "auto":
+        config = config.changed(injection_task=max(1, config.run.tasks // 2) + 1)
     return hardware.resolve(config, planned_updates(config))
 
 
@@ -194,5 +196,11 @@ def branch(job: Job, source: StoredRun) -> None:
         state["episode"] = None
     state["logs"]["events"] = {}
     job.restore(state)
-    job.branched_from = {"run": str(source.path.resolve()), "step": state["step"]}
+    settings = {k: v for k, v in source.values.items() if k not in ("seed", *INCIDENTAL_KEYS)}
+    history = f"{Path(source.values['agent']).name} {digest(settings)} at {state['step']}"
+    job.branched_from = {
+        "run": str(source.path.resolve()),
+        "step": state["step"],
+        "history": history,
+    }
     job.progress.say(f"Branching from {source.path} at step {state['step']:,}.")

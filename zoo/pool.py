@@ -9,6 +9,7 @@ import sys
 import threading
 from collections import Counter, deque
 from collections.abc import Iterator
+from multiprocessing import forkserver
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,9 @@ def turns(order: Order, signals: Signals) -> Iterator[None]:
         if order.resumes and (order.folder / folder.CONFIG).exists():
             own_agent = config.agent if catalog.agent_file(config.agent) else None
             own_env = config.task if ":" in config.task else None
-            opened = launch.resumed(order.folder, {}, progress, own_agent, own_env)
+            moved: dict[str, Any]
+            moved = {key: order.values[key] for key in ("device", "data") if key in order.values}
+            opened = launch.resumed(order.folder, moved, progress, own_agent, own_env)
         else:
             opened = launch.started(config, order.folder, progress, order.source)
         with opened as job:
@@ -74,6 +77,8 @@ def take_turns(orders: list[Order], signals: Signals) -> Iterator[tuple[Path, st
         except Interrupted:
             yield order.folder, STOPPED
         except Exception as error:  # noqa: BLE001 - the others must go on
+            if queue and "CUDA error" in str(error):  # It spoils the GPU for the whole process.
+                os._exit(1)
             known = isinstance(error, ZooError)
             yield order.folder, str(error) if known else f"{type(error).__name__}: {error}"
         else:
@@ -108,10 +113,17 @@ def groups(orders: list[Order]) -> tuple[list[str], int]:
     return devices, min(RUNS_PER_GPU, -(-len(orders) // len(devices)))
 
 
-def run_locally(orders: list[Order]) -> Failures:
-    """One failed run does not stop the others. A signal stops all, each with a checkpoint."""
+def fork_server() -> Any:
+    """Workers fork from one process that has done the imports."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["zoo.pool"])
+    forkserver.ensure_running()
+    return context
+
+
+def run_locally(orders: list[Order]) -> Failures:
+    """One failed run does not stop the others. A signal stops all, each with a checkpoint."""
+    context = fork_server()
     free, size = groups(orders)
     share = max(1, hardware.free_cores() // min(len(free), len(orders)))
     waiting, signals = deque(orders), Signals()
@@ -128,7 +140,9 @@ def run_locally(orders: list[Order]) -> Failures:
         while running or (waiting and not signals.received):
             while waiting and free and not signals.received:
                 device = free.pop()
-                batch = [waiting.popleft() for _ in range(min(size, len(waiting)))]
+                # After a death each run goes alone, so that one crash does not fail the others.
+                count = 1 if deaths[waiting[0].folder] else min(size, len(waiting))
+                batch = [waiting.popleft() for _ in range(count)]
                 batch = [placed(order, device, share) for order in batch]
                 reader, writer = context.Pipe(duplex=False)
                 arguments = batch, writer, Path.cwd(), dict(os.environ)

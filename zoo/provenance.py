@@ -27,7 +27,7 @@ def git_commit(folder: Path) -> str | None:
     return None
 
 
-def write(folder: Path, config: Config, branched_from: dict[str, object] | None) -> None:
+def write(folder: Path, config: Config, **origins: object) -> None:
     record = {
         "started": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
         "command": shlex.join(sys.argv),
@@ -39,6 +39,6 @@ def write(folder: Path, config: Config, branched_from: dict[str, object] | None)
             **{name: metadata.version(name) for name in PACKAGES},
         },
         "agent_file_sha256": catalog.file_hash(config.agent),
-        "branched_from": branched_from,
+        **origins,
     }
     write_text(folder / PROVENANCE, json.dumps(record, indent=2) + "\n")

@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+import hashlib
+import json
 import operator
 import typing
 from collections.abc import Mapping
@@ -53,6 +55,10 @@ class TrainSettings(RunSettings):
     def __post_init__(self) -> None:
         if self.action_bounds and self.action_bounds[0] >= self.action_bounds[1]:
             raise ValueError("action_bounds must be [low, high], with low below high")
+
+
+def digest(values: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:8]
 
 
 def keys(kind: Any) -> list[str]:

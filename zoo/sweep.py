@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 from typing import Any
 
-from . import checkpoint, cluster, experiment, folder, launch, pool
+from . import checkpoint, cluster, experiment, folder, launch, pool, yamlfile
 from .config import Config
 from .errors import Interrupted, ZooError
 from .progress import Progress
@@ -14,6 +14,14 @@ from .settings import INCIDENTAL_KEYS
 def status(path: Path, config: Config) -> str:
     if not (path / folder.CONFIG).exists():
         return "new"
+    stored, planned = yamlfile.read(path / folder.CONFIG), config.flat()
+    for key in sorted({*stored} & {*planned} - {*INCIDENTAL_KEYS, "agent", "method", "data"}):
+        wanted = list(planned[key]) if isinstance(planned[key], tuple) else planned[key]
+        if wanted not in ("auto", stored[key]):
+            raise ZooError(
+                f"{path} now has {key}: {stored[key]}, and the experiment has {wanted}. "
+                "Move that run out of the sweep's folder, or choose another --out."
+            )
     try:
         state = checkpoint.load(path / folder.CHECKPOINT, buffer=False)
     except ZooError:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -21,6 +22,8 @@ def check_video(path: Path, env: str) -> None:
         raise ZooError(f"The video {path} must end in .mp4 or .gif.")
     if not path.parent.is_dir():
         raise ZooError(f"There is no folder {path.parent} for the video.")
+    for driver in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # pygame then needs no display.
+        os.environ.setdefault(driver, "dummy")
     own = env.startswith("<") or ":" in env
     if not own and (registry.is_gymnasium_mujoco(env) or env not in registry.gymnasium_ids()):
         require_opengl("A video")

@@ -1,6 +1,7 @@
 """Reads other people's curves: one CSV row for each seed and step."""
 
 import csv
+import functools
 import io
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .. import catalog
+from ..agents import AGENTS
+from ..continual_config import ContinualSettings
 from ..errors import ZooError
+from ..settings import TrainSettings
+from ..settings import keys as settings_of
 from .runs import RL, SUPERVISED, Kind, Run
 from .text import FORMULA
 
@@ -84,7 +90,17 @@ def setting(cell: str) -> Any:
     return number if np.isfinite(number) else cell
 
 
-def read_curves(path: Path) -> list[Run]:
+@functools.cache
+def known_settings() -> set[str]:
+    kinds = [
+        TrainSettings,
+        ContinualSettings,
+        *(catalog.find(agent)[1].Settings for agent in AGENTS),
+    ]
+    return {key for kind in kinds for key in settings_of(kind)}
+
+
+def read_curves(path: Path, notes: list[str] | None = None) -> list[Run]:
     cells, separator = read_cells(path)
     kinds = [kind for kind in (RL, SUPERVISED) if set(required(kind)) <= set(cells)]
     runs = []
@@ -93,13 +109,17 @@ def read_curves(path: Path) -> list[Run]:
         own = cells if len(kinds) == 1 else cells[cells[kind.agent] != ""]
         foreign = [*required(other), *other.measures] if len(kinds) > 1 else []
         own = own.drop(columns=[c for c in {*foreign} - {"seed"} if c in own])
-        runs += runs_in(path, own, kind, separator) if len(own) else []
+        runs += (
+            runs_in(path, own, kind, separator, [] if notes is None else notes) if len(own) else []
+        )
     if not runs:
         raise ZooError(f"{path} has a header, but no rows.")
     return runs
 
 
-def runs_in(path: Path, table: pd.DataFrame, kind: Kind, separator: str) -> list[Run]:
+def runs_in(
+    path: Path, table: pd.DataFrame, kind: Kind, separator: str, notes: list[str]
+) -> list[Run]:
     for column in required(kind):
         if (empty := table[column] == "").any():
             raise ZooError(
@@ -115,7 +135,14 @@ def runs_in(path: Path, table: pd.DataFrame, kind: Kind, separator: str) -> list
     names = [kind.agent, kind.task, "seed", *(["source"] if "source" in table else [])]
     others = [c for c in table if c not in (*names, kind.x, *kind.measures, *NOT_SETTINGS)]
     curves = table.groupby([*names, kind.x]).size().groupby(names).max()
-    keys = [c for c in others if (table.groupby(names)[c].nunique() <= curves).all()]
+    keys = [
+        c
+        for c in others
+        if c in known_settings() or (table.groupby(names)[c].nunique() <= curves).all()
+    ]
+    notes += [
+        f"{path}: {c} changes along a curve, and is ignored." for c in others if c not in keys
+    ]
     if (again := table.duplicated([*names, *keys, kind.x])).any():
         raise ZooError(
             f"{path}, line {again.idxmax()} repeats the {kind.x} of an earlier row for that seed. "

@@ -3,7 +3,6 @@
 import dataclasses
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -20,6 +19,7 @@ from .runs import Run
 class Group:
     runs: list[Run]
     name: str = ""  # the agent, and the source of its curves
+    score: str = ""  # the measure by which all runs on this task are judged
     differences: dict[str, str] = dataclasses.field(default_factory=dict)
 
     @property
@@ -33,14 +33,6 @@ class Group:
     @property
     def finished(self) -> list[Run]:
         return [run for run in self.runs if run.finished]
-
-    @cached_property
-    def score(self) -> str:
-        """The measure by which these runs are judged."""
-        has = (
-            m for m in self.first.kind.measures if any(r.curve[m].notna().any() for r in self.runs)
-        )
-        return next(has, self.first.kind.measures[0])
 
     def by_seed(self, measure: str) -> pd.DataFrame:
         return pd.concat([run.curve[measure].dropna() for run in self.runs], axis=1).sort_index()
@@ -67,6 +59,14 @@ def pooled(runs: list[Run], notes: list[str]) -> list[Group]:
             )
         seeds[run.seed] = run
     groups = [Group(list(seeds.values())) for seeds in pools.values()]
+    lacking = {
+        (r.task, m) for r in runs if len(r.curve) for m, n in r.curve.count().items() if not n
+    }
+    for group in groups:
+        measures = group.first.kind.measures
+        group.score = next(
+            (m for m in measures if (group.first.task, m) not in lacking), measures[0]
+        )
     name(groups)
     order = [*AGENTS, "none"]
     return sorted(groups, key=lambda group: rank(group, order))

@@ -31,7 +31,7 @@ def gather(paths: list[Path], notes: list[str]) -> list[Run]:
         task = loosely(run.task)
         ends[task] = max(ends.get(task, 0), run.settings.get(run.kind.end, 0))
     for path in files.values():
-        for run in read_curves(path):
+        for run in read_curves(path, notes):
             if sum(other.stem == path.stem for other in files.values()) > 1:
                 run.source = f"{path.parent}/{run.source}"
             end = ends.get(loosely(run.task), 0)
@@ -71,6 +71,8 @@ def section(groups: list[Group], out: Path) -> tuple[list[str], str]:
         values = [(label, tables.with_interval(e, digits)) for label, e in comparison.iqms.items()]
         page += [*drawn, "\n".join(f"- {text.markdown(a)}: {b}" for a, b in values)]
         page.append(text.markdown(f"Over {', '.join(comparison.shared)}, stratified.{rescaled}"))
+    else:
+        page.append("There is no overall IQM: no task has finished runs of every label.")
     if drawn := figure("improvement", "Probability of improvement", sheets.improvement, comparison):
         page += [*drawn, text.markdown_table(tables.chance_table(comparison))]
         page.append(text.markdown(f"Each pair is compared on the tasks that both have: {judged}."))

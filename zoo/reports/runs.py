@@ -74,7 +74,9 @@ def read_run(path: Path) -> Run:
             raise ZooError(f"{record} is damaged ({error}). Restore it, or delete it.") from error
         if digest := provenance.get("agent_file_sha256"):
             agent, settings["file"] = Path(agent).name, digest[:8]
-        settings["branched_at"] = (provenance.get("branched_from") or {}).get("step")
+        settings["from"] = (provenance.get("branched_from") or {}).get("history")
+        if checksum := provenance.get("data_checksum"):
+            settings["data"] = f"{checksum:08x}"
     curve = read_table(path / f"{kind.table}.csv", [kind.x, *kind.measures]).set_index(kind.x)
     return Run(
         kind,

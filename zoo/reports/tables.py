@@ -86,6 +86,10 @@ def compare(groups: list[Group]) -> Comparison:
             at_horizon = [np.interp(horizon, x, y) for x, y in curves]
             scores[group.label()][group.first.task] = np.array(at_horizon)
     shared = [task for task in horizons if all(task in own for own in scores.values())]
+    own_tasks = {group.first.task for group, _ in done if not group.first.source}
+    if own_tasks and not shared:  # Other people's curves often cover more tasks than ours.
+        scores = {label: own for label, own in scores.items() if own_tasks & set(own)}
+        shared = [task for task in horizons if all(task in own for own in scores.values())]
     # Accuracies share a scale, and so do the returns of DeepMind Control, from 0 to 1,000.
     control = {name for name in packaged_names() if name.islower()}
     rescaled = len(shared) > 1 and groups[0].first.kind is RL and not set(shared) <= control
