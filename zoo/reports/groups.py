@@ -111,7 +111,7 @@ def name(groups: list[Group]) -> None:
         group.differences = {
             key: shown(value)
             for key, value in run.settings.items()
-            if value is not None
+            if value is not None and (key != "adalin_alpha" or run.settings.get("adalin", True))
             if (run.agent, key) in varied_in
             or (key in varied and key != "file" and implied[run.agent].get(key) != value)
         }
