@@ -21,9 +21,9 @@ from zoo.agents import AGENTS
 from zoo.settings import keys
 
 SETTINGS = {"hidden_units": 16, "batch_size": 8, "buffer_size": 200, "precision": "float32"}
-SETTINGS |= {"steps": 900, "warmup_steps": 50, "replay_ratio": 2.5, "eval_every": 150}
-SETTINGS |= {"eval_episodes": 1, "intervention_episodes": 1, "compile": True, "quiet": True}
-METHODS = {"period": 301, "threshold": 0.5, "replacement_rate": 0.002}
+SETTINGS |= {"steps": 250, "warmup_steps": 30, "replay_ratio": 2.5, "eval_every": 80}
+SETTINGS |= {"eval_episodes": 1, "intervention_episodes": 1, "quiet": True}
+METHODS = {"period": 151, "threshold": 0.5, "replacement_rate": 0.002}
 
 
 def train_or_resume(agent: str, out: Path, settings: dict[str, Any]) -> None:
@@ -49,7 +49,8 @@ def same(first: Path, second: Path) -> bool:
 @click.command(help=__doc__)
 @click.option("--kills", default=200, show_default=True, help="At least this many in all.")
 @click.option("--seed", default=0, show_default=True)
-def main(kills: int, seed: int) -> None:
+@click.option("--compile", "compiled", is_flag=True, help="Slower: each start traces the update.")
+def main(kills: int, seed: int, compiled: bool) -> None:
     context, chance = multiprocessing.get_context("forkserver"), random.Random(seed)
     context.set_forkserver_preload(["zoo.launch", "torch._dynamo"])
     total = in_saves = failures = 0
@@ -58,6 +59,7 @@ def main(kills: int, seed: int) -> None:
             break
         own = keys(catalog.find(agent)[1].Settings)
         settings = {**SETTINGS, **{k: v for k, v in METHODS.items() if k in own}, "seed": number}
+        settings["compile"] = compiled
         with tempfile.TemporaryDirectory() as folder:
             whole = zoo.train(agent, "Pendulum-v1", out=Path(folder, "whole"), **settings)
             broken, count = Path(folder, "broken"), 0
@@ -69,7 +71,8 @@ def main(kills: int, seed: int) -> None:
                 if chance.random() < 0.75:
                     while child.is_alive() and not saved_since(broken, started):
                         time.sleep(0.002)
-                child.join(chance.uniform(0, 0.25))
+                # Now and then a long life, in which work that cannot be saved halfway gets done.
+                child.join(chance.uniform(0, 0.25 if count % 20 < 19 else 10))
                 if child.exitcode is not None:
                     break
                 child.kill()

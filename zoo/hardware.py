@@ -42,6 +42,8 @@ def free_cores() -> int:
 
 def useful_threads(values: dict[str, Any]) -> int:
     size: int = values["batch_size"] * values["hidden_units"] ** 2
+    if values.get("conv_channels"):  # A convolution has this much work for every four images.
+        size = max(size, values["batch_size"] // 4 * PRODUCT_SIZE_PER_THREAD)
     return max(1, size // PRODUCT_SIZE_PER_THREAD) if values["device"] == "cpu" else 1
 
 
