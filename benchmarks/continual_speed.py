@@ -94,8 +94,8 @@ def compare(benchmark: str, updates: int, rounds: int, threads: int | None, fold
 
 @click.command(help=__doc__)
 @click.argument("benchmarks", nargs=-1)
-@click.option("--updates", default=600, show_default=True, help="In a task, roughly.")
-@click.option("--rounds", default=3, show_default=True)
+@click.option("--updates", default=1500, show_default=True, help="In a task, roughly.")
+@click.option("--rounds", default=2, show_default=True)
 @click.option("--threads", type=int, help="For both. By default, each takes what it would.")
 def main(benchmarks: tuple[str, ...], updates: int, rounds: int, threads: int | None) -> None:
     print(hardware.describe(hardware.find_device("auto")))

@@ -189,7 +189,7 @@ def tidy(arrays: dict[str, Array]) -> Dataset:
     if unseen := len(set(ys[1].tolist()) - set(ys[0].tolist())):
         notes.append(f"{unseen} of the test set's classes have no training inputs")
     checksum = 0
-    for array in (*xs, *ys):
+    for array in (xs[0], ys[0], xs[1], ys[1]):
         checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
     return Dataset(xs[0], ys[0], xs[1], ys[1], len(names), scale, notes, checksum)
 

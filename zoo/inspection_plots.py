@@ -57,7 +57,7 @@ def figure(
     networks = list(table["network"].unique())
     groups = table.groupby(["network", "layer"], sort=False)
     keys = sorted(groups.groups, key=lambda key: (networks.index(key[0]), key[1]))
-    sheet, panels = plots.panels(len(keys), int(table["layer"].max()), (2.8, 2.1))
+    sheet, panels = plots.panels(len(keys), int(table["layer"].max()), (3.0, 2.1))
     for axes, key in zip(panels, keys, strict=True):
         rows = groups.get_group(key).groupby("checkpoint")[column]
         paint(axes, {names.index(name): values.to_numpy() for name, values in rows})

@@ -40,19 +40,37 @@ def panels(
 ) -> tuple[Figure, list[Any]]:
     columns = min(columns, count)
     rows = math.ceil(count / columns)
-    figure = Figure(figsize=(max(5, size[0] * columns), size[1] * rows), layout="constrained")
+    figure = Figure(figsize=(max(5, size[0] * columns), size[1] * rows))
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
+def arrange(figure: Figure, legend: dict[str, Any]) -> None:
+    """Fixed margins, in inches, and one legend below. A layout engine takes seconds on a grid."""
+    width, height = figure.get_size_inches()
+    entry = 0.65 + 0.072 * max(map(len, legend))
+    width = max(width, entry)
+    across = min(len(legend), int(width / entry))
+    below = 0.1 + 0.19 * math.ceil(len(legend) / across)
+    figure.set_size_inches(width, height + below)
+    figure.legend(legend.values(), legend.keys(), loc="lower center", ncols=across)
+    grid = figure.axes[0].get_gridspec()
+    assert grid is not None
+    left, right, top, bottom = 0.68, 0.17, 0.27, 0.48
+    figure.subplots_adjust(
+        left=left / width,
+        right=1 - right / width,
+        top=1 - top / (height + below),
+        bottom=(bottom + below) / (height + below),
+        wspace=(left + right) / (width / grid.ncols - left - right),
+        hspace=(top + bottom) / (height / grid.nrows - top - bottom),
+    )
+    for axes in figure.axes:  # Fixed places spare a measuring of every tick.
+        axes.set_title(axes.get_title(), y=1)
+
+
 def save(figure: Figure, path: Path, legend: dict[str, Any], formats: tuple[str, ...]) -> None:
-    """Put one legend under all panels, and write a file for each format."""
+    """A figure of `panels` comes with a legend."""
     if legend:
-        width, height = figure.get_size_inches()
-        columns = max(1, min(len(legend), int(width / (0.6 + 0.072 * max(map(len, legend))))))
-        needed = 0.7 + 0.072 * max(map(len, legend))
-        figure.set_size_inches(max(width, needed), height + 0.19 * math.ceil(len(legend) / columns))
-        figure.legend(legend.values(), legend.keys(), loc="outside lower center", ncols=columns)
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")  # Laying out takes longer than drawing, so do it once.
+        arrange(figure, legend)
     for suffix in formats:
         figure.savefig(path.with_name(f"{path.name}.{suffix}"))

@@ -120,7 +120,7 @@ class Sheets:
         if not names:
             return False
         columns = len(names) if len(facets) > 1 else (len(names) + 1) // 2
-        figure, panels = plots.panels(len(facets) * len(names), columns, (2.6, 2.1))
+        figure, panels = plots.panels(len(facets) * len(names), columns, (2.8, 2.2))
         cells = ((title, groups, name) for title, groups in facets.items() for name in names)
         for axes, (title, groups, name) in zip(panels, cells, strict=True):
             for group in groups:
