@@ -5,6 +5,7 @@ import resource
 import tempfile
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -67,8 +68,8 @@ def buffer(sizes: tuple[int, ...]) -> None:
         with tempfile.TemporaryDirectory(dir=".") as folder:
             cells = []
             for measure in (save, load, evaluate):
-                with multiprocessing.get_context("spawn").Pool(1) as pool:
-                    cells.append(pool.apply(measure, (Path(folder), size)))
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                    cells.append(pool.submit(measure, Path(folder), size).result())
             gigabytes = Path(folder, "checkpoint.pt").stat().st_size / 1e9
         print(f"| {size:,} | {' | '.join(cells)} | {gigabytes:.2f} GB |", flush=True)
 
