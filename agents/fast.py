@@ -19,6 +19,8 @@ import torch
 from torch import Tensor, fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from .shortcuts import shorten
+
 
 def best_precision(device: torch.device) -> str:
     """bfloat16 where the hardware multiplies it natively. Emulated, it is slower than float32."""
@@ -81,12 +83,14 @@ def trace(function: Callable[[], None], log: UndoLog) -> tuple[fx.GraphModule, l
         if place not in arguments:
             with graph.inserting_before(next(n for n in graph.nodes if n.op != "placeholder")):
                 arguments[place] = graph.placeholder(f"x{len(arguments)}"), tensor
+        arguments[place][0].meta.update(node.meta)
         node.replace_all_uses_with(arguments[place][0])
         graph.erase_node(node)
     return fx.GraphModule({}, graph), [tensor for _, tensor in arguments.values()]
 
 
 def compile_for_cpu(graph: fx.GraphModule, tensors: list[Tensor]) -> Callable[[], object]:
+    shorten(graph)
     layouts = [(t.shape, t.stride(), t.dtype) for t in tensors]
     machine = torch.__version__, sorted(torch.cpu.get_capabilities().items())
     key = repr((graph.code, layouts, machine, torch.get_num_threads()))

@@ -14,6 +14,8 @@ from torch.nn import functional as F
 from .adalin import BASES, AdaLin
 from .bounds import Count
 
+NARROW = 32  # outputs; a product with fewer columns is faster transposed
+
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkSettings:
@@ -58,8 +60,10 @@ class Layer(nn.Module):
         self.units, self.stack, self.gains = units, stack, gains
         self.hidden = settings is not None
         self.low_precision = False
-        # Transposed in memory, as its gradient is, so that Adam reads both in order.
-        self.weight = nn.Parameter(torch.zeros(*stack, inputs, units).mT)
+        self.narrow = not self.hidden and units < NARROW
+        # Laid out in memory as its gradient is, so that Adam reads both in order.
+        weight = torch.zeros(*stack, inputs, units).mT
+        self.weight = nn.Parameter(weight.contiguous() if self.narrow else weight)
         self.bias = nn.Parameter(torch.zeros(*stack, units))
         self.scale: Tensor | None = None
         self.shift: Tensor | None = None
@@ -96,6 +100,8 @@ class Layer(nn.Module):
             return torch.addmv(bias, weight, x)
         if self.units == 1:  # As a sum, a value head fuses with the activation before it.
             return (x * weight).sum(-1, keepdim=True) + self.spread(bias)
+        if self.narrow:
+            return (weight @ x.mT).mT + self.spread(bias)
         if self.low_precision:
             return (x.bfloat16() @ weight.bfloat16().mT).float() + self.spread(bias)
         return x.expand(*self.stack, *x.shape[-2:]) @ weight.mT + self.spread(bias)

@@ -4,25 +4,35 @@ Each loss gains strength · ‖sort(θ) − sort(θ₀)‖², tensor by tensor, 
 long as their distribution stays. As one file: `zoo export wasserstein -o wasserstein.py`.
 """
 
+import torch
 from torch import Tensor
 
 from .l2_init import L2Init
 from .learner import Part
 
 
-def sorted_values(weight: Tensor, stack: tuple[int, ...]) -> Tensor:
-    """(*stack, ...) → (*stack, values), so that each critic is sorted by itself."""
-    return weight.flatten(len(stack)).sort(stable=True).values
+def ascending(rows: Tensor) -> Tensor:
+    """Each row's `argsort`. On a CPU, single rows of integers sort ten times as fast as floats."""
+    bits = rows.detach().view(torch.int32)
+    keys = torch.where(bits < 0, bits ^ 0x7FFFFFFF, bits)  # in the order of the floats
+    return torch.stack([row.argsort(stable=True) for row in keys])
+
+
+def by_network(weight: Tensor, part: Part) -> Tensor:
+    """One row for each network of the part, so that each critic is sorted by itself."""
+    return weight.reshape(*part.network.stack or (1,), -1)
 
 
 class Wasserstein(L2Init):
     def setup(self) -> None:
         self.sorted_initial = {
-            f"{part.name}.{name}": sorted_values(weight, part.network.stack)
+            f"{part.name}.{name}": weight.flatten(len(part.network.stack)).sort().values
             for part in self.chosen
             for name, weight in part.initial.named_parameters()
         }
 
     def distance(self, part: Part, name: str, weight: Tensor) -> Tensor:
-        initial = self.sorted_initial[f"{part.name}.{name}"]
-        return (sorted_values(weight, part.network.stack) - initial).square().sum()
+        now = by_network(weight, part)
+        initial = by_network(self.sorted_initial[f"{part.name}.{name}"], part)
+        same_rank = torch.empty_like(now).scatter(1, ascending(now), initial)
+        return (now - same_rank).square().sum()

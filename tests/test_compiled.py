@@ -20,10 +20,12 @@ from helpers import (
     tensors,
     train,
 )
+from torch.utils.flop_counter import FlopCounterMode
 
 import zoo
-from zoo.agents import fast
-from zoo.agents.sac import SAC
+from zoo.agents import fast, shortcuts
+from zoo.agents.adalin import BASES
+from zoo.agents.sac import SAC, q_values, squashed_gaussian
 
 
 def assert_close(compiled, eager):
@@ -52,6 +54,78 @@ def test_compiled_equals_eager_before_and_after_interventions(agent, device):
 )
 def test_compiled_equals_eager_with_other_networks(settings, device):
     assert_close(*(make(updates=5, device=device, compile=c, **settings) for c in (True, False)))
+
+
+class MeanOfCritics(SAC):
+    def actor_loss(self, batch, noise):
+        action, log_prob = squashed_gaussian(self.actor.network(batch.observation), noise)
+        first, second = q_values(self.critic.network, batch.observation, action)
+        return (log_prob - first - second).mean(), -log_prob.mean()
+
+
+@torch.no_grad()
+def level(agent):
+    """As after some training, each critic is the smaller for about half of the samples."""
+    values = agent.critic.network(agent.probe(agent.critic, 256).inputs)
+    head = next(layer for layer in agent.critic.network.layers if not layer.hidden)
+    head.bias[0] += (values[1] - values[0]).median()
+    return agent
+
+
+def multiplications(graph, arguments):
+    """Run a traced update, and count the work in the products whose results are used."""
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    with torch.no_grad(), FlopCounterMode(display=False) as counter:
+        graph(*arguments)
+    return counter.get_total_flops() // 2
+
+
+@pytest.mark.parametrize(
+    ("agent", "settings", "skips_rows"),
+    [
+        ("sac", {}, True),
+        (MeanOfCritics, {}, False),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                *(("sac", {"activation": base}, True) for base in BASES if base != "relu"),
+                *(("adalin", {"activation": base}, True) for base in ("relu", "gelu")),
+                ("injection-both", {"period": 2}, True),
+                ("sac", {"layer_norm": True}, False),
+                ("sac", {"activation": "crelu"}, False),
+                ("sac", {"precision": "bfloat16"}, False),
+            ]
+        ),
+    ],
+    ids=str,
+)
+def test_the_shortcuts_save_work_and_change_no_value(agent, settings, skips_rows, monkeypatch):
+    monkeypatch.setattr(shortcuts, "LARGE_PRODUCT", 0)
+    work, states = [], []
+    for shortened in (False, True):
+        learner, log = level(make(agent, 5, batch_size=64, **settings)), fast.UndoLog()
+        graph, arguments = fast.trace(learner.step, log)
+        log.undo()
+        if shortened:
+            shortcuts.shorten(graph)
+        learner.draw()  # The rows are chosen anew for each batch.
+        work.append(multiplications(graph, arguments))
+        states.append(tensors(learner))
+    for name in differing(*states):
+        torch.testing.assert_close(states[0][name], states[1][name], rtol=1e-4, atol=1e-6)
+    observation_columns = 2 * 64 * 16 * 3
+    assert work[0] - work[1] >= observation_columns
+    assert (work[0] - work[1] > observation_columns) == skips_rows
+
+
+@pytest.mark.parametrize("twins", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_compiled_equals_eager_at_the_size_of_the_papers(twins):
+    agents = [level(make(compile=c, hidden_units=256, batch_size=256)) for c in (True, False)]
+    for agent in agents if twins else []:  # Equal critics both have a gradient at every sample.
+        for weight in agent.critic.network.parameters():
+            weight.data[1] = weight.data[0]
+    assert_close(*(advance(agent, 2) for agent in agents))
 
 
 def test_compiling_changes_nothing(device):
