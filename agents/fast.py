@@ -32,6 +32,11 @@ def best_precision(device: torch.device) -> str:
     return "bfloat16" if native else "float32"
 
 
+def useful_threads(batch_size: int, hidden_units: int) -> int:
+    """A thread costs more than it does, unless it gets 2²¹ multiplications of each product."""
+    return max(1, batch_size * hidden_units**2 // 2**21)
+
+
 def missing_compiler() -> str | None:
     """The C++ compiler that PyTorch would call, if it is not installed."""
     name = os.environ.get("CXX", {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++"))

@@ -1,6 +1,7 @@
 """Exports, users' agent files, and branches."""
 
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -26,7 +27,7 @@ from helpers import (
 )
 
 import zoo
-from zoo import catalog
+from zoo import catalog, pool
 from zoo.agents import AGENTS
 
 WITHOUT_ZOO = "import sys; sys.modules['zoo'] = None; "
@@ -202,6 +203,22 @@ def test_a_branch_may_treat_other_networks(agent, column):
     source = train(agent, networks="actor", **busy(agent))
     run = zoo.train(agent, TOY, source=source, steps=60, networks="both")
     assert float(rows(run, "interventions")[-1][f"critic_{column}"]) > 0
+
+
+def test_queued_seeds_branch_from_one_checkpoint_of_a_source_that_goes_on(monkeypatch):
+    source, run_locally = train(steps=20), pool.run_locally
+
+    def late(orders):
+        zoo.resume(source, steps=25)
+        return run_locally(orders)
+
+    monkeypatch.setattr(pool, "run_locally", late)
+    seeds = "--seed", 1, "--seed", 2
+    cli("train", "sac", TOY, "--from", source, "--steps", 30, *seeds, "--out", "b")
+    assert sorted(os.listdir("b")) == ["seed-1", "seed-2"]
+    for record in Path("b").glob("*/provenance.json"):
+        origin = json.loads(record.read_text())["branched_from"]
+        assert (origin["run"], origin["step"]) == (str(source.resolve()), 20)
 
 
 def test_branches_with_other_seeds_differ_and_keep_the_sources_initial_weights():

@@ -62,9 +62,11 @@ def train(
     """
     with explained(), neighbours.announced():
         from . import launch
+        from .stored import StoredRun
 
         chosen = configure(agent, env, config, source, settings)
-        with launch.started(chosen, as_path(out), Progress(quiet), as_path(source)) as job:
+        stored = None if source is None else StoredRun(source)
+        with launch.started(chosen, as_path(out), Progress(quiet), stored) as job:
             return job.run()
 
 

@@ -132,8 +132,6 @@ class ContinualRunner(Job):
         self.logs.scalars(self.done, "eval", accuracies)
         self.logs.scalars(self.done, "train", {**agent.metrics(), **agent.counts()})
         self.logs.scalars(self.done, "speed", {"updates_per_second": self.progress.rate})
-        if counts := agent.counts():
-            self.logs.tables["interventions"].add({**when, **counts})
         known = {
             name.split("_")[0]: share for name, share in accuracies.items() if share is not None
         }

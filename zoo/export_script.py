@@ -4,12 +4,14 @@ import argparse
 from typing import Any
 
 import numpy as np
+import torch
+
+from .agents.fast import useful_threads
 
 
 def train(agent_class: Any, env_id: str, steps: int, warmup: int, ratio: float, seed: int) -> Any:
     """Train on a Gymnasium environment with bounded Box actions, and return the agent."""
     import gymnasium as gym
-    import torch
 
     env: Any = gym.wrappers.FlattenObservation(gym.make(env_id))
     space = env.action_space
@@ -22,6 +24,8 @@ def train(agent_class: Any, env_id: str, steps: int, warmup: int, ratio: float, 
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     agent = agent_class(env.observation_space.shape[0], space.low.size, seed=seed, device=device)
+    threads = useful_threads(agent.settings.batch_size, agent.settings.hidden_units)
+    torch.set_num_threads(min(threads, torch.get_num_threads()))
     observation, total = env.reset(seed=seed)[0], 0.0
     for step in range(1, steps + 1):
         action = agent.random_action() if step <= warmup else agent.act(observation)

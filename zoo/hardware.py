@@ -9,12 +9,11 @@ import psutil
 import torch
 
 from . import neighbours
-from .agents.fast import best_precision
+from .agents import fast
 from .config import Config
 from .errors import ZooError
 
 UPDATES_THAT_REPAY_COMPILING = 5_000
-PRODUCT_SIZE_PER_THREAD = 2**21  # below this, another thread costs more than it does
 
 
 def find_device(name: str) -> str:
@@ -41,10 +40,10 @@ def free_cores() -> int:
 
 
 def useful_threads(values: dict[str, Any]) -> int:
-    size: int = values["batch_size"] * values["hidden_units"] ** 2
-    if values.get("conv_channels"):  # A convolution has this much work for every four images.
-        size = max(size, values["batch_size"] // 4 * PRODUCT_SIZE_PER_THREAD)
-    return max(1, size // PRODUCT_SIZE_PER_THREAD) if values["device"] == "cpu" else 1
+    threads = fast.useful_threads(values["batch_size"], values["hidden_units"])
+    if values.get("conv_channels"):  # A convolution has work for a thread in every four images.
+        threads = max(threads, values["batch_size"] // 4)
+    return threads if values["device"] == "cpu" else 1
 
 
 def resolve(config: Config, updates: int) -> Config:
@@ -52,7 +51,7 @@ def resolve(config: Config, updates: int) -> Config:
     values = {**config.flat(), "device": find_device(config.run.device)}
     choices = {
         "threads": min(useful_threads(values), free_cores()),
-        "precision": best_precision(torch.device(values["device"])),
+        "precision": fast.best_precision(torch.device(values["device"])),
         "compile": updates >= UPDATES_THAT_REPAY_COMPILING,
     }
     return config.changed(**values | {k: v for k, v in choices.items() if values[k] == "auto"})

@@ -215,6 +215,9 @@ class Job:
         checkpoint.save(self.path / folder.SNAPSHOTS / f"{name}.pt", state)
 
     def log_plasticity(self, at: int, when: dict[str, int]) -> list[dict[str, Any]]:
+        """The measures, and the counts of a method that works during the updates."""
+        if counts := self.agent.counts():
+            self.logs.tables["interventions"].add({**when, **counts})
         rows = measures.plasticity(self.agent, self.config.run.seed)
         for row in rows:
             self.logs.tables["plasticity"].add({**when, **row})

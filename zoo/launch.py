@@ -14,18 +14,11 @@ from .envs.environment import global_generators_kept
 from .errors import ZooError
 from .job import Job
 from .progress import Progress
-from .settings import INCIDENTAL_KEYS, TrainSettings, digest, keys
+from .settings import INCIDENTAL_KEYS, RECORDING_KEYS, TrainSettings, digest, keys
 from .stored import SHAPE_KEYS, AgentChoice, EnvChoice, StoredRun
 
 # Results do not depend on these.
-HARMLESS_KEYS: tuple[str, ...] = (
-    "steps",
-    "checkpoint_minutes",
-    "log_every",
-    "snapshot_every",
-    "agent",
-)
-HARMLESS_KEYS += ("tasks", "data", "method")
+HARMLESS_KEYS = (*RECORDING_KEYS, "steps", "tasks", "data", "agent", "method")
 FOR_ANOTHER_DEVICE = {"precision": "auto", "threads": "auto"}
 
 
@@ -42,7 +35,9 @@ def planned_updates(config: Config) -> int:
 def resolved(config: Config) -> Config:
     if config.flat().get("injection_task") == "auto":
         config = config.changed(injection_task=max(1, config.run.tasks // 2) + 1)
-    return hardware.resolve(config, planned_updates(config))
+    return hardware.resolve(
+        config, planned_updates(config) if config.learner.compile == "auto" else 0
+    )
 
 
 def new_job(config: Config, progress: Progress) -> Job:
@@ -57,18 +52,18 @@ def label(config: Config) -> tuple[str, str]:
     return path.stem if path else config.agent, config.task
 
 
-def checked_job(config: Config, progress: Progress, source: Path | None = None) -> Job:
+def checked_job(config: Config, progress: Progress, source: StoredRun | None = None) -> Job:
     """A job that is ready to start. Nothing has been written yet."""
     job = new_job(resolved(config), progress)
     if source:
-        branch(job, StoredRun(source))
+        branch(job, source)
     job.state()  # An agent that cannot be saved is refused now.
     return job
 
 
 @contextlib.contextmanager
 def started(
-    config: Config, out: Path | None, progress: Progress, source: Path | None = None
+    config: Config, out: Path | None, progress: Progress, source: StoredRun | None = None
 ) -> Iterator[Job]:
     """A new run's job, which owns its folder."""
     if out:

@@ -22,6 +22,7 @@ from .envs.environment import global_generators, set_global_generators
 from .errors import Interrupted, ZooError, explained
 from .progress import Progress
 from .signals import Signals
+from .stored import StoredRun
 
 RUNS_PER_GPU = 10
 RETRIES = 2  # after a process dies without a word, as when it is killed
@@ -36,7 +37,7 @@ class Order:
     values: dict[str, Any]
     folder: Path
     label: str
-    source: Path | None = None
+    source: StoredRun | None = None
     resumes: bool = False  # whether a run that is already in the folder is this one
 
 
@@ -196,8 +197,9 @@ def failure_summary(failures: Failures, total: int) -> str:
 
 def start_seeds(configs: list[Config], out: Path | None, source: Path | None = None) -> None:
     """One run in this process, or several side by side, in a folder for each seed."""
+    stored = StoredRun(source) if source else None
     if len(configs) == 1:
-        with launch.started(configs[0], out, Progress(), source) as job:
+        with launch.started(configs[0], out, Progress(), stored) as job:
             job.run()
         return
     names = [f"seed-{config.run.seed}" for config in configs]
@@ -205,11 +207,12 @@ def start_seeds(configs: list[Config], out: Path | None, source: Path | None = N
         raise ZooError("A seed is given twice. Give each once.")
     for path in [out, *(out / name for name in names)] if out else []:
         folder.check_free(path)
-    launch.checked_job(configs[0], Progress(quiet=True), source).close()
+    launch.checked_job(configs[0], Progress(quiet=True), stored).close()
     out = out or folder.new_folder(*launch.label(configs[0]))
-    orders = [Order(c.flat(), out / n, n, source) for c, n in zip(configs, names, strict=True)]
+    orders = [Order(c.flat(), out / n, n, stored) for c, n in zip(configs, names, strict=True)]
     try:
-        failures = run_locally(orders)
+        with stored.held(out) if stored else contextlib.nullcontext():
+            failures = run_locally(orders)
     except Interrupted as stop:
         begun = [o.folder for o in orders if (o.folder / folder.CONFIG).exists()]
         lines = [f"  zoo resume {folder.quoted(path)}" for path in begun]

@@ -109,8 +109,6 @@ class Runner(Job):
         self.logs.tables["returns"].add({**when, "return": self.last_return, **spread})
         self.logs.scalars(self.step, "eval", {"return": self.last_return, **spread})
         self.log_plasticity(self.step, when)
-        if counts := self.agent.counts():
-            self.logs.tables["interventions"].add({**when, **counts})
         self.show(line=True)
 
     def measure_intervention(self, intervene: Callable[[], dict[str, float]]) -> None:

@@ -18,15 +18,9 @@ from .errors import ZooError
 
 T = TypeVar("T")
 SIGNS = {">": "gt", ">=": "ge", "<": "lt", "<=": "le"}
+RECORDING_KEYS = "checkpoint_minutes", "log_every", "snapshot_every"
 # These change a run's results by rounding at most, so runs that differ in them are still seeds.
-INCIDENTAL_KEYS = (
-    "device",
-    "threads",
-    "compile",
-    "checkpoint_minutes",
-    "log_every",
-    "snapshot_every",
-)
+INCIDENTAL_KEYS = "device", "threads", "compile", *RECORDING_KEYS
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,8 +1,12 @@
 """Opens a stored run with its own settings, without running any code that came with it."""
 
+import contextlib
 import dataclasses
 import importlib.machinery
+import shutil
 import sys
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +54,18 @@ class StoredRun:
         if self.supervised:
             raise ZooError(f"{self.path} is a supervised run, with no policy. See its tasks.csv.")
         return self
+
+    @contextlib.contextmanager
+    def held(self, place: Path) -> Iterator[None]:
+        """Inside, `load` gives the checkpoint of this moment, even if the run goes on training."""
+        original = self.file
+        place.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".source-", dir=place) as copy:
+            self.file = Path(shutil.copy(original, copy)).absolute()
+            try:
+                yield
+            finally:
+                self.file = original
 
     def load(self, buffer: bool) -> dict[str, Any]:
         state = checkpoint.load(self.file, buffer)
