@@ -78,7 +78,8 @@ class ContinualBackprop(Method):
         for index, ledger in enumerate(self.ledgers.get(part.name, [])):
             layer = layers[index]
             activity = layer.by_unit(self.seen[part.name][layer][1].detach()).abs().mean(-2)
-            reach = outgoing(layer, layers[index + 1].weight.detach()).abs().sum((-4, -3, -1))
+            columns = layers[index + 1].weight.detach().abs().sum(len(layer.stack), keepdim=True)
+            reach = outgoing(layer, columns).sum((-4, -3, -1))
             ledger.utility.lerp_(activity * reach, 1 - self.settings.utility_decay)
 
     def update(self) -> None:
