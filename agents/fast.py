@@ -5,6 +5,8 @@ captured as one CUDA graph. Both work on the agent's own tensors, so whatever is
 those in place, by an intervention or from a checkpoint, takes effect with no further step.
 """
 
+import contextlib
+import gc
 import hashlib
 import os
 import shutil
@@ -94,6 +96,26 @@ def trace(function: Callable[[], None], log: UndoLog) -> tuple[fx.GraphModule, l
     return fx.GraphModule({}, graph), [tensor for _, tensor in arguments.values()]
 
 
+def build_library(graph: fx.GraphModule, tensors: list[Tensor], package: Path) -> None:
+    from torch._inductor import aoti_compile_and_package
+
+    graph.graph.eliminate_dead_code(lambda node: node.is_impure() or node.target is torch._check)
+    graph.recompile()
+    package.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        folder = stack.enter_context(tempfile.TemporaryDirectory(dir=package.parent))
+        if gc.isenabled():  # The collector would spend over a second on the compiler's objects.
+            stack.callback(gc.enable)
+            gc.disable()
+        built = aoti_compile_and_package(
+            torch.export.export(graph, tuple(tensors)),
+            package_path=f"{folder}/update.pt2",
+            # The code between the kernels builds sooner at this level, and runs as fast.
+            inductor_configs={"aot_inductor.compile_wrapper_opt_level": "Og"},
+        )
+        os.replace(built, package)
+
+
 def compile_for_cpu(graph: fx.GraphModule, tensors: list[Tensor]) -> Callable[[], object]:
     shorten(graph)
     layouts = [(t.shape, t.stride(), t.dtype) for t in tensors]
@@ -102,13 +124,7 @@ def compile_for_cpu(graph: fx.GraphModule, tensors: list[Tensor]) -> Callable[[]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "plasticity-zoo"
     package = cache / f"update-{hashlib.sha256(key.encode()).hexdigest()[:32]}.pt2"
     if not package.exists():
-        from torch._inductor import aoti_compile_and_package
-
-        cache.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cache) as folder:
-            program = torch.export.export(graph, tuple(tensors))
-            built = aoti_compile_and_package(program, package_path=f"{folder}/update.pt2")
-            os.replace(built, package)
+        build_library(graph, tensors, package)
     # Once glibc has seen a block this large freed, it stops handing the update's scratch memory
     # back to the system after every call.
     torch.empty(30 << 20, dtype=torch.uint8)

@@ -115,7 +115,7 @@ def action_gradient(cut: Any, tracer: Any) -> Any:
 
 
 def shorten(module: fx.GraphModule) -> None:
-    """Change a graph from `make_fx` in place. The compiler drops what is then unused."""
+    """Change a graph from `make_fx` in place. What is then unused stays in it."""
     graph, tracer = module.graph, fx.proxy.GraphAppendingTracer(module.graph)
     for view in graph.find_nodes(op="call_function", target=aten.view.default):
         if shape(view) == shape(view.args[0]):

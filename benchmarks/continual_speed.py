@@ -8,15 +8,16 @@ import contextlib
 import statistics
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import click
 import numpy as np
 import torch
+from race import table
 from torch import nn
 
-from zoo import hardware, launch
+from zoo import launch
 from zoo.continual_config import continual_config
 from zoo.listing import packaged_names
 from zoo.progress import Progress
@@ -59,7 +60,7 @@ def plain_task(job: Any, network: nn.Module, optimizer: Any, index: int) -> list
     return [float(correct), *(float((logits.argmax(1) == y).sum()) for logits, y in guesses)]
 
 
-def compare(benchmark: str, updates: int, rounds: int, threads: int | None, folder: Path) -> str:
+def compare(benchmark: str, updates: int, rounds: int, folder: Path) -> list[object]:
     full = continual_config("none", benchmark)
     (shape, classes), rng = SHAPES[full.run.dataset], np.random.default_rng(0)
     x, y = rng.integers(256, size=(12_000, *shape), dtype=np.uint8), np.arange(12_000) % classes
@@ -69,13 +70,13 @@ def compare(benchmark: str, updates: int, rounds: int, threads: int | None, fold
     size = min(full.run.train_size or 10_000, 500 if full.run.change == "classes" else 10_000)
     epochs = min(full.run.epochs, max(1, round(updates * full.learner.batch_size / size)))
     settings = {"data": folder / "data.npz", "tasks": rounds + 2, "epochs": epochs, "compile": True}
-    config = full.changed(**settings, threads=threads or "auto")
+    config = full.changed(**settings)
     job: Any
     with launch.started(config, folder / "run", Progress(quiet=True)) as job:
         network, s = plain_network(job), config.learner
         kind = torch.optim.Adam if s.optimizer == "adam" else torch.optim.SGD
         optimizer, pairs = kind(network.parameters(), s.learning_rate), []
-        every_core = threads or torch.get_num_threads()
+        every_core = torch.get_num_threads()
         with contextlib.closing(job.turns()) as turns:
             for index in range(rounds + 1):  # The first round compiles, and is left out.
                 start, before = time.perf_counter(), job.agent.updates
@@ -89,21 +90,13 @@ def compare(benchmark: str, updates: int, rounds: int, threads: int | None, fold
                 torch.set_num_threads(job.config.run.threads)
     ours, plain = (statistics.median(rates) for rates in zip(*pairs[1:], strict=True))
     ratio = statistics.median(a / b for a, b in pairs[1:])
-    return f"| `{benchmark}` | {s.batch_size} | {ours:,.0f} | {plain:,.0f} | {ratio:.2f} |"
+    return [f"`{benchmark}`", s.batch_size, f"{ours:,.0f}", f"{plain:,.0f}", f"{ratio:.2f}"]
 
 
-@click.command(help=__doc__)
-@click.argument("benchmarks", nargs=-1)
-@click.option("--updates", default=1500, show_default=True, help="In a task, roughly.")
-@click.option("--rounds", default=2, show_default=True)
-@click.option("--threads", type=int, help="For both. By default, each takes what it would.")
-def main(benchmarks: tuple[str, ...], updates: int, rounds: int, threads: int | None) -> None:
-    print(hardware.describe(hardware.find_device("auto")))
-    print("| benchmark | batch | zoo | plain loop | ratio |\n|---|---|---|---|---|")
-    for benchmark in benchmarks or packaged_names("benchmarks"):
+def benchmarks(only: list[str], rounds: int, seconds: float) -> Iterator[str]:
+    def row(benchmark: str) -> list[object]:
         with tempfile.TemporaryDirectory() as folder:
-            print(compare(benchmark, updates, rounds, threads, Path(folder)), flush=True)
+            return compare(benchmark, round(400 * seconds), min(rounds, 3), Path(folder))
 
-
-if __name__ == "__main__":
-    main()
+    columns = ["updates/s", "batch", "zoo", "plain loop", "ratio"]
+    yield from table(columns, map(row, only or packaged_names("benchmarks")))

@@ -1,24 +1,18 @@
 """The summed speed of runs side by side, and the time of a large report."""
 
 import shutil
-import subprocess
-import sys
 import tempfile
-import time
+from collections.abc import Iterator
 from pathlib import Path
 
-import click
 import numpy as np
 import pandas as pd
+from race import command, seconds_of
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import zoo
 from zoo import hardware, yamlfile
 from zoo.listing import packaged_names
-
-
-def command(*words: object) -> None:
-    subprocess.run([sys.executable, "-m", "zoo", *map(str, words)], check=True, capture_output=True)
 
 
 def summed_rate(runs: int, steps: int) -> float:
@@ -38,28 +32,15 @@ def summed_rate(runs: int, steps: int) -> float:
     return float(128 * made / (end - start))
 
 
-@click.group(help=__doc__)
-def main() -> None:
-    pass
-
-
-@main.command()
-@click.option("--rounds", default=2, show_default=True)
-def sweep(rounds: int) -> None:
+def sweep(only: list[str], rounds: int, seconds: float) -> Iterator[str]:
     """hopper-stand at replay ratio 128: one run, against one on each core or ten on a GPU."""
     device = hardware.find_device("auto")
     runs, steps = (hardware.free_cores(), 14) if device == "cpu" else (10, 400)
-    print(hardware.describe(device))
-    for _ in range(rounds):
-        one, many = summed_rate(1, steps), summed_rate(runs, steps)
-        print(
-            f"1 run: {one:,.0f} updates/s; {runs} runs: {many:,.0f}, or {many / one:.2f} times that"
-        )
+    one, many = summed_rate(1, steps), summed_rate(runs, steps)
+    yield f"One run on one thread: {one:,.0f} updates/s. A sweep of {runs}: {many:,.0f} in sum."
 
 
-@main.command()
-@click.option("--envs", default=5, show_default=True)
-def report(envs: int) -> None:
+def report_seconds(envs: int = 5) -> float:
     """500 runs of five agents, each with the tables of a paper-size run, filled with noise."""
     rng = np.random.default_rng(0)
     tiny = {"hidden_units": 8, "batch_size": 8, "steps": 20, "warmup_steps": 0, "eval_every": 1}
@@ -87,10 +68,4 @@ def report(envs: int) -> None:
                 (run / "config.yaml").write_text(yamlfile.dump(values))
                 returns["return"] = rng.random(len(returns)).cumsum()
                 returns.to_csv(run / "returns.csv", index=False)
-        start = time.perf_counter()
-        command("report", Path(folder, "runs"), "--out", Path(folder, "report"))
-        print(f"500 runs on {envs} environments: {time.perf_counter() - start:.1f} s")
-
-
-if __name__ == "__main__":
-    main()
+        return seconds_of(lambda: command("report", Path(folder, "runs"), "--out", f"{folder}/out"))
