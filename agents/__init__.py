@@ -21,6 +21,7 @@ AGENTS = {
     "r3-init": Entry("r3", "R3Init", "Ridge Regression Reset toward the initial weights"),
     "r3-new": Entry("r3", "R3New", "R3 toward one other draw of the weights"),
     "r3-redraw": Entry("r3", "R3Redraw", "R3 toward a new draw at every reset"),
+    "r3-auto": Entry("r3_auto", "R3Auto", "our R3 with no β to tune: it moves as a budget allows"),
     "adalin": Entry("adalin_sac", "AdaLinSAC", "activations with a learned linear term"),
     "layer-reset": Entry("layer_reset", "LayerReset", "resets the last layers"),
     "shrink-perturb": Entry("shrink_perturb", "ShrinkPerturb", "mixes in freshly drawn weights"),

@@ -19,7 +19,7 @@ from .networks import Layer, Network, hidden_stack
 
 # An agent's settings that mean nothing to a classifier.
 UNUSED = "discount buffer_size target_retention initial_temperature entropy_per_action"
-UNUSED += " period networks"
+UNUSED += " period networks actor_budget"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,6 +5,7 @@ As one file: `zoo export r3-init -o r3.py`, or `r3-new`, or `r3-redraw`.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -25,7 +26,13 @@ def with_bias(layer: nn.Linear | Layer) -> Tensor:
     return torch.cat(columns, -1).double()
 
 
-@torch.no_grad()
+def assign(layer: nn.Linear | Layer, weights: Tensor) -> None:
+    """The inverse of `with_bias`, in place."""
+    layer.weight.copy_(weights[..., : layer.weight.shape[-1]])
+    if layer.bias is not None:
+        layer.bias.copy_(weights[..., -1])
+
+
 def ridge_reset(
     layer: nn.Linear | Layer,
     reference: nn.Linear | Layer | Tensor,
@@ -40,6 +47,16 @@ def ridge_reset(
     of the same shape, or a weight matrix with or without the bias as its last column. `inputs`
     is (..., layer inputs). Returns the share of the way to Wr that the weights moved.
     """
+    if not 0 <= beta < math.inf:
+        raise ValueError(f"beta must be finite and at least 0, not {beta}")
+    return ridge_path(layer, reference, inputs)(beta)
+
+
+@torch.no_grad()
+def ridge_path(
+    layer: nn.Linear | Layer, reference: nn.Linear | Layer | Tensor, inputs: Tensor
+) -> Callable[[float], float]:
+    """`ridge_reset` as a function of β. Every call starts from the weights of this moment."""
     current = with_bias(layer)
     goal = (reference if isinstance(reference, Tensor) else with_bias(reference)).to(current)
     if goal.shape == layer.weight.shape:
@@ -49,8 +66,6 @@ def ridge_reset(
             f"a reference of shape {tuple(goal.shape)} and inputs of shape {tuple(inputs.shape)} "
             f"do not fit weights of shape {tuple(layer.weight.shape)}"
         )
-    if not 0 <= beta < math.inf:
-        raise ValueError(f"beta must be finite and at least 0, not {beta}")
 
     x = inputs.to(current)
     x = x.reshape(-1, x.shape[-1]) if current.ndim == 2 else x
@@ -62,14 +77,15 @@ def ridge_reset(
     # With large, dependent inputs, rounding makes X indefinite. Its eigenvalues can be clamped.
     values, vectors = torch.linalg.eigh(moment)
     values = values.clamp(min=0).unsqueeze(-2)
-    new = (
-        (current @ vectors * values + beta * goal @ vectors) / (values + beta + RIDGE) @ vectors.mT
-    )
+    kept, pull = current @ vectors * values, goal @ vectors
 
-    layer.weight.copy_(new[..., : layer.weight.shape[-1]])
-    if layer.bias is not None:
-        layer.bias.copy_(new[..., -1])
-    return float(1 - (goal - new).norm() / (goal - current).norm().clamp(min=1e-12))
+    @torch.no_grad()
+    def move(beta: float) -> float:
+        new = (kept + beta * pull) / (values + beta + RIDGE) @ vectors.mT
+        assign(layer, new)
+        return float(1 - (goal - new).norm() / (goal - current).norm().clamp(min=1e-12))
+
+    return move
 
 
 class R3Init(Periodic):

@@ -42,6 +42,10 @@ SIZES = {  # runs, and their updates
     "adalin-supervised": (30, 6 * (400 * 625 + 2 * 50 * 400 * 75 + 2000 * 313 + 400 * 157)),
     "adalin-mujoco": (54, 18 * 990_000 * (1 + 2 + 4)),
     "adalin-ablation": (45, 45 * 50 * 400 * 75),
+    "walker-reduced": (9, 9 * 30_000 * 8),
+    "continual-mnist-reduced": (30, 30 * 40 * 5 * 32),
+    "random-label-reduced": (75, 75 * 20 * 100 * 38),
+    "permuted-reduced": (30, 30 * 100 * 500),
 }
 
 

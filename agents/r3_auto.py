@@ -1,0 +1,65 @@
+"""R3 with no β to tune. This is Plasticity Zoo's own method, not the paper's.
+
+At each reset a network's last hidden layer moves as far toward its initial weights as a budget on
+the rise of the network's loss allows, judged on a second batch. Where the task has just changed,
+the loss is high whatever the weights, and the layer forgets freely.
+As one file: `zoo export r3-auto -o r3_auto.py`.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from .bounds import Count, NonNegative
+from .learner import Part, Report
+from .method import Periodic
+from .networks import Layer
+from .r3 import assign, ridge_path, with_bias
+
+BETAS = [10 ** (quarter / 4) for quarter in range(12, -25, -1)]  # from 1,000 down to 1e-6
+REFIT_RIDGE = 1e-3  # × the mean square of the features
+
+
+def refit(head: Layer, features: Tensor, outputs: Tensor) -> None:
+    """Add to `head` the D that minimises mean ‖(W + D) h − output‖² + λ ‖D‖²."""
+    h, weights = F.pad(features.double(), (0, 1), value=1), with_bias(head)
+    moment = h.mT @ h / h.shape[-2]
+    diagonal = moment.diagonal(dim1=-2, dim2=-1)
+    diagonal += REFIT_RIDGE * diagonal.mean(-1, keepdim=True)
+    missing = h.mT @ (outputs - h @ weights.mT) / h.shape[-2]
+    assign(head, weights + torch.linalg.solve(moment, missing).mT)
+
+
+class R3Auto(Periodic):
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(Periodic.Settings):
+        period: Count = 51_200
+        reset_batch_size: Count = 2048  # samples for X, and as many again to judge by
+        budget: NonNegative = 1.0  # by what share of itself a network's loss may rise
+        actor_budget: NonNegative = 0.002  # the same for the actor, whose loss is about −Q
+
+    settings: Settings
+    looks_ahead = True  # Between supervised tasks, `probe` gives the new one.
+
+    def reset(self, part: Part) -> Report:
+        s, network = self.settings, part.network
+        layer, head = network.layers[-2:]
+        seen = network.record(self.probe(part, s.reset_batch_size).inputs)
+        inputs, outputs = seen[layer][0], seen[head][1]
+        loss = self.probe(part, s.reset_batch_size).loss
+        before, weights, head_weights = loss(), with_bias(layer), with_bias(head)
+        allowed = before + (s.actor_budget if part.name == "actor" else s.budget) * before.abs()
+
+        move = ridge_path(layer, part.initial.layers[-2], inputs)
+        for beta in BETAS:
+            report = {"beta": beta, "share_moved": move(beta)}
+            if loss() <= allowed:
+                return report
+            refit(head, layer(inputs), outputs)
+            if loss() <= allowed:
+                return report
+            assign(head, head_weights)
+        assign(layer, weights)
+        return {"beta": 0.0, "share_moved": 0.0}

@@ -1,0 +1,113 @@
+import copy
+import functools
+
+import numpy as np
+import pytest
+import torch
+from helpers import advance, differing, images, make, rows, tensors
+from hypothesis import given
+from hypothesis import strategies as st
+from test_r3 import least_squares, matrix
+
+import zoo
+from zoo.agents.networks import Layer
+from zoo.agents.r3_auto import BETAS, REFIT_RIDGE, refit
+from zoo.envs.streams import Stream
+
+
+@functools.cache
+def learned():
+    """The state of a SAC that has learned a bandit, in which the best action is not linear."""
+    agent = make(learning_rate=0.01, batch_size=64, initial_temperature=0.01)
+    observation, action, reward, _, ended = agent.buffer.rows.split(agent.buffer.widths, -1)
+    reward.copy_(-(action[:, :1] - (observation[:, :1].abs() - 1).tanh()).square())
+    ended.fill_(1)
+    return advance(agent, 200).state_dict()
+
+
+def trained(**settings):
+    agent = make("r3-auto", reset_batch_size=64, **settings)
+    agent.load_state_dict(learned())
+    return agent
+
+
+@given(seed=st.integers(0, 1000), samples=st.integers(1, 30), dead=st.integers(0, 5))
+def test_the_refit_is_the_least_squares_solution(seed, samples, dead):
+    generator = torch.Generator().manual_seed(seed)
+    head = Layer(5, 3, stack=(2,))
+    head.redraw(generator)
+    features, outputs = (torch.randn(2, samples, n, generator=generator) for n in (5, 3))
+    features[..., :dead] = 0
+    before = copy.deepcopy(head)
+    with torch.no_grad():
+        refit(head, features, outputs)
+    for i in (0, 1):
+        h = np.hstack([features[i].double(), np.ones((samples, 1))])
+        pull = np.sqrt(REFIT_RIDGE * samples * np.mean(h**2)) * np.eye(6)
+        right = np.vstack([outputs[i], pull @ matrix(before, i).T])
+        expected = np.linalg.lstsq(np.vstack([h, pull]), right, rcond=None)[0].T
+        np.testing.assert_allclose(matrix(head, i), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("network", ["actor", "critic"])
+def test_it_makes_r3s_reset_at_the_largest_beta_that_the_budget_allows(network):
+    settings = {"networks": network, "budget": 0.05, "actor_budget": 0.01}
+    agent, twin = trained(**settings), trained(**settings)
+    beta = agent.intervene_now()[f"{network}_beta"]
+    assert BETAS[-1] < beta < BETAS[0]
+
+    part, ours = getattr(twin, network), getattr(agent, network).network
+    inputs, loss = twin.probe(part, 64).inputs, twin.probe(part, 64).loss
+    old, before = part.network.frozen_copy(), loss().item()
+    allowed = before + abs(before) * (0.01 if network == "actor" else 0.05)
+    members = (0, 1) if network == "critic" else (...,)
+
+    def solution(i, beta):
+        reference = matrix(part.initial[1], i)
+        return least_squares(matrix(old[1], i), reference, old[0](inputs)[i], beta)
+
+    for i in members:
+        np.testing.assert_allclose(matrix(ours[1], i), solution(i, beta), atol=1e-5)
+    part.network.load_state_dict(ours.state_dict())
+    assert loss() <= allowed
+    for larger in BETAS[: BETAS.index(beta)]:
+        part.network.load_state_dict(old.state_dict())
+        for i in members:
+            weights = torch.tensor(solution(i, larger))
+            part.network[1].weight.data[i], part.network[1].bias.data[i] = (
+                weights[:, :-1],
+                weights[:, -1],
+            )
+        assert loss() > allowed
+        with torch.no_grad():
+            refit(part.network[2], part.network[1](old[0](inputs)), old(inputs))
+        assert loss() > allowed
+
+
+def test_a_larger_budget_moves_further():
+    reports = [trained(budget=b, actor_budget=b).intervene_now() for b in (0.01, 1e9)]
+    for name in ("actor", "critic"):
+        tight, loose = (report[f"{name}_share_moved"] for report in reports)
+        assert 0 < tight < 0.95 < loose and reports[1][f"{name}_beta"] == BETAS[0]
+
+
+def test_where_no_beta_fits_nothing_changes(monkeypatch):
+    monkeypatch.setattr("zoo.agents.r3_auto.BETAS", [1e3])
+    agent = trained(networks="critic", budget=0.0)
+    before = tensors(agent)
+    assert agent.intervene_now() == {"critic_beta": 0, "critic_share_moved": 0}
+    assert differing(before, tensors(agent)) == {"reset_generator", "last_intervention"}
+
+
+@pytest.mark.parametrize("changed", [True, False])
+def test_it_forgets_freely_only_when_the_task_has_changed(changed, monkeypatch):
+    if not changed:
+        task = Stream.task
+        monkeypatch.setattr(Stream, "task", lambda stream, _: task(stream, 0))
+    settings = {"data": images(), "tasks": 2, "epochs": 300, "train_size": 48, "device": "cpu"}
+    settings |= {"change": "random_labels", "optimizer": "adam", "hidden_units": 24}
+    run = zoo.train_continual(
+        "r3-auto", "permuted-mnist", batch_size=48, learning_rate=0.005, **settings
+    )
+    (row,) = rows(run, "interventions")
+    assert (float(row["classifier_beta"]) == BETAS[0]) == changed
