@@ -6,6 +6,7 @@ the loss is high whatever the weights, and the layer forgets freely.
 As one file: `zoo export r3-auto -o r3_auto.py`.
 """
 
+import bisect
 from dataclasses import dataclass
 
 import torch
@@ -53,13 +54,21 @@ class R3Auto(Periodic):
         allowed = before + (s.actor_budget if part.name == "actor" else s.budget) * before.abs()
 
         move = ridge_path(layer, part.initial.layers[-2], inputs)
-        for beta in BETAS:
-            report = {"beta": beta, "share_moved": move(beta)}
-            if loss() <= allowed:
-                return report
-            refit(head, layer(inputs), outputs)
-            if loss() <= allowed:
-                return report
+        report: Report = {}
+
+        def fits(beta: float) -> bool:
             assign(head, head_weights)
+            report.update(beta=beta, share_moved=move(beta))
+            if loss() <= allowed:
+                return True
+            refit(head, layer(inputs), outputs)
+            return bool(loss() <= allowed)
+
+        if fits(BETAS[0]):
+            return report
+        place = bisect.bisect_left(BETAS, True, lo=1, key=fits)  # The loss rises with β.
+        if place < len(BETAS) and fits(BETAS[place]):
+            return report
         assign(layer, weights)
+        assign(head, head_weights)
         return {"beta": 0.0, "share_moved": 0.0}

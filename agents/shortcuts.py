@@ -6,6 +6,7 @@ is used. A graph without this pattern is left as it is.
 """
 
 import contextlib
+import operator
 from typing import Any
 
 import torch
@@ -43,6 +44,24 @@ def sources(node: Any, *operations: Any) -> list[Any]:
         chain.append(node)
         node = node.args[0]
     return chain
+
+
+def writes(node: Any) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def is_overwritten(node: Any) -> bool:
+    """Whether an operation in place takes this tensor, or a view of it."""
+    views = (u for u in node.users if getattr(u.target, "is_view", u.target is operator.getitem))
+    return any(map(writes, node.users)) or any(map(is_overwritten, views))
+
+
+def check_no_writes(first: Any, last: Any) -> None:
+    """Work may move from `first` to `last` only if all that it reads is still the same there."""
+    while first is not last:
+        if writes(first):
+            raise UnknownPatternError
+        first = first.next
 
 
 def live_rows(gradient: Any) -> Any:
@@ -102,6 +121,11 @@ def action_gradient(cut: Any, tracer: Any) -> Any:
     _, flat, total, product = sources(cut, *way)
     if cut.args[1] != 1 or total.args[1] != [0] or shape(flat) != shape(product)[1:]:
         raise UnknownPatternError
+    if is_overwritten(total):
+        raise UnknownPatternError
+    check_no_writes(product, cut)
+    gradient: Any
+    weights: Any
     gradient, weights = (fx.Proxy(node, tracer) for node in product.args)
     columns = weights[:, :, slice(*cut.args[2:])].mT  # A narrow result is fastest transposed.
     critics, batch, units = shape(product.args[0])
@@ -109,6 +133,7 @@ def action_gradient(cut: Any, tracer: Any) -> Any:
         with contextlib.suppress(UnknownPatternError):
             way_back = WayBack(tracer)
             found = columns.bmm(way_back.gradient(product.args[0]).mT)
+            check_no_writes(way_back.start, cut)
             whole = found.new_zeros(critics, shape(cut)[1], batch)
             return whole.scatter(2, way_back.rows[:, None].expand_as(found), found).sum(0).mT
     return columns.bmm(gradient.mT).sum(0).mT

@@ -11,7 +11,7 @@ from statistics import median
 
 import many_runs
 import numpy as np
-from race import INTERFACES, Contestant, alternate, command, python, seconds_of, table, turn
+from race import INTERFACES, Contestant, alternate, chosen, command, python, seconds_of, table, turn
 
 import zoo
 from zoo import launch
@@ -53,7 +53,7 @@ def start(only: list[str], rounds: int, seconds: float) -> Iterator[str]:
         return [way, f"{cold:.1f} s", f"{median(later):.1f} s", len(new)]
 
     columns = ["launch to first update", "cold", "cached", "newly compiled"]
-    yield from table(columns, map(row, only or [*INTERFACES, "SBX"]))
+    yield from table(columns, map(row, chosen(only, [*INTERFACES, "SBX"])))
 
 
 def short_run(only: list[str], rounds: int, seconds: float) -> Iterator[str]:

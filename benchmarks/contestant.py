@@ -70,6 +70,8 @@ def through_an_export(agent: str, settings: dict[str, Any]) -> None:
 
 
 def peer(library: str, agent: str, settings: dict[str, Any]) -> None:
+    if library == "sbx" and importlib.import_module("torch").cuda.is_available():
+        importlib.import_module("jax").devices("gpu")  # This fails without jax[cuda12].
     importlib.import_module(library).SAC(
         "MlpPolicy",
         gym.make(ENV),

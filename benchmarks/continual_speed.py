@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from race import table
+from race import chosen, table
 from torch import nn
 
 from zoo import launch
@@ -99,4 +99,4 @@ def benchmarks(only: list[str], rounds: int, seconds: float) -> Iterator[str]:
             return compare(benchmark, round(400 * seconds), min(rounds, 3), Path(folder))
 
     columns = ["updates/s", "batch", "zoo", "plain loop", "ratio"]
-    yield from table(columns, map(row, only or packaged_names("benchmarks")))
+    yield from table(columns, map(row, chosen(only, packaged_names("benchmarks"))))

@@ -27,6 +27,8 @@ def summed_rate(runs: int, steps: int) -> float:
         ]
         logs = [run.Reload().Scalars("train/critic_loss")[:-1] for run in events]
     start, end = max(log[0].wall_time for log in logs), min(log[-1].wall_time for log in logs)
+    if end <= start:
+        raise RuntimeError("One run ended before another began. Give them more steps.")
     curves = [([e.wall_time for e in log], [e.step for e in log]) for log in logs]
     made = sum(np.ptp(np.interp([start, end], *curve)) for curve in curves)
     return float(128 * made / (end - start))
@@ -35,7 +37,9 @@ def summed_rate(runs: int, steps: int) -> float:
 def sweep(only: list[str], rounds: int, seconds: float) -> Iterator[str]:
     """hopper-stand at replay ratio 128: one run, against one on each core or ten on a GPU."""
     device = hardware.find_device("auto")
-    runs, steps = (hardware.free_cores(), 14) if device == "cpu" else (10, 400)
+    runs, steps = (
+        (hardware.free_cores(), 10 + 2 * hardware.free_cores()) if device == "cpu" else (10, 400)
+    )
     one, many = summed_rate(1, steps), summed_rate(runs, steps)
     yield f"One run on one thread: {one:,.0f} updates/s. A sweep of {runs}: {many:,.0f} in sum."
 

@@ -111,6 +111,12 @@ def command(*words: object) -> None:
     python("-m", "zoo", *words)
 
 
+def chosen(only: list[str], rows: Iterable[str]) -> list[str]:
+    if unknown := set(only) - set(rows := list(rows)):
+        raise click.UsageError(f"There is no row {min(unknown)!r}. Choose from: {'; '.join(rows)}")
+    return only or rows
+
+
 def table(columns: list[str], rows: Iterable[list[object]]) -> Iterator[str]:
     yield "| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|"
     for cells in rows:

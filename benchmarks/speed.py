@@ -32,6 +32,8 @@ TABLES = {
 @click.option("--rounds", default=5, show_default=True)
 @click.option("--seconds", default=1.0, show_default=True, help="Of one turn, at least.")
 def main(tables: tuple[str, ...], only: tuple[str, ...], rounds: int, seconds: float) -> None:
+    if only and (len(tables) != 1 or tables[0] not in ("sizes", "agents", "start", "continual")):
+        raise click.UsageError("--only needs one of the tables sizes, agents, start and continual.")
     if not importlib.util.find_spec("sbx"):
         raise click.ClickException('Install the peers: pip install -e ".[peers]"')
     device = hardware.find_device("auto")

@@ -14,6 +14,7 @@ from race import (
     INTERFACES,
     Contestant,
     alternate,
+    chosen,
     ratios,
     seconds_of,
     table,
@@ -31,6 +32,7 @@ from zoo.progress import Progress
 
 ENV = "hopper-stand"
 PER_CORE = "one run on each core, summed"
+MOST_CORES = 8  # in that case, which keeps four processes alive for each
 # Each case changes one thing in hopper-stand with BASE.
 CASES: dict[str, dict[str, Any]] = {
     "replay ratio 128": {"replay_ratio": 128},
@@ -81,7 +83,8 @@ def size_row(case: str, rounds: int, seconds: float) -> list[object]:
     env = settings.pop("env", ENV)
     config = hardware.resolve(train_config("sac", env, settings), 0)
     settings["threads"] = config.run.threads  # The waiting contestants are not neighbours.
-    cores = sorted(neighbours.affinity()) if case == PER_CORE else [None]
+    free = hardware.free_cores()
+    cores = sorted(neighbours.affinity())[: min(free, MOST_CORES)] if case == PER_CORE else [None]
     ways = [*INTERFACES, "SBX", *["SB3"] * case.startswith("replay ratio")]
     with contextlib.ExitStack() as stack:
         teams = {}
@@ -91,7 +94,7 @@ def size_row(case: str, rounds: int, seconds: float) -> list[object]:
             for member in (member for way in wave for member in teams[way]):
                 member.answer()
         timers = {way: functools.partial(turn, team, seconds) for way, team in teams.items()}
-        flops = update_flops(config)
+        flops = update_flops(config) * (free / len(cores) if case == PER_CORE else 1)
         rates = alternate({"limit": lambda: product_rate(config) / flops, **timers}, rounds)
     figures = [
         f"{median(rates[w]):,.0f}" if w in rates else "–" for w in (*INTERFACES, "SBX", "SB3")
@@ -106,7 +109,7 @@ def sizes(only: list[str], rounds: int, seconds: float) -> Iterator[str]:
     yield f"Limit: {rate / 1e9:.0f} GFLOP/s ÷ {flops / 1e9:.3f} GFLOP = {rate / flops:,.0f}\n"
     cases = [case for case in CASES if case != PER_CORE or config.run.device == "cpu"]
     columns = ["updates/s of `sac`", *INTERFACES, "SBX", "SB3", "÷ SBX", "÷ limit"]
-    yield from table(columns, (size_row(c, rounds, seconds) for c in cases if c in (only or cases)))
+    yield from table(columns, (size_row(c, rounds, seconds) for c in chosen(only, cases)))
 
 
 def inside(agent: str) -> tuple[float, float, int]:
@@ -138,7 +141,7 @@ def agents(only: list[str], rounds: int, seconds: float) -> Iterator[str]:
     def rows(sac: Contestant) -> Iterator[list[object]]:
         sac.answer()
         base_flops = inside("sac")[0]
-        for agent in (agent for agent in AGENTS if agent in (only or AGENTS)):
+        for agent in chosen(only, AGENTS):
             settings = common | ({"period": 1} if agent.startswith("injection") else {})
             with contextlib.ExitStack() as stack:
                 teams = {"sac": [sac]}

@@ -119,6 +119,38 @@ def test_the_shortcuts_save_work_and_change_no_value(agent, settings, skips_rows
     assert (work[0] - work[1] > observation_columns) == skips_rows
 
 
+class Penalised(SAC):
+    def input_gradient(self):
+        x = torch.cat(self.buffer[self.indices][:2], -1).requires_grad_()
+        return torch.autograd.grad(self.critic.network(x).sum(), x)[0]
+
+
+class WritesThroughASlice(Penalised):
+    def learn(self):
+        gradient = self.input_gradient()
+        gradient[:, :3] = 0
+        self.latest[0] = gradient.norm()
+
+
+class SlicesAfterTheStep(Penalised):
+    def learn(self):
+        gradient = self.input_gradient()
+        self.critic.network[0].weight.data.mul_(2)
+        self.latest[0] = gradient[:, 3:].norm()
+
+
+@pytest.mark.parametrize("kind", [WritesThroughASlice, SlicesAfterTheStep])
+def test_the_shortcuts_respect_writes_in_place(kind):
+    agent, log = make(kind), fast.UndoLog()
+    graph, arguments = fast.trace(agent.step, log)
+    log.undo()
+    shortcuts.shorten(graph)
+    multiplications(graph, arguments)
+    eager = make(kind)
+    eager.step()
+    assert agent.latest[0].item() == pytest.approx(eager.latest[0].item())
+
+
 @pytest.mark.parametrize("twins", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_compiled_equals_eager_at_the_size_of_the_papers(twins):
     agents = [level(make(compile=c, hidden_units=256, batch_size=256)) for c in (True, False)]
