@@ -83,7 +83,7 @@ def test_every_experiment_goes_from_sweep_to_figure(name):
     result = process("sweep", name, *flags(**small))
     assert (result.returncode, result.stderr) == (0, "")
     report = Path("runs", name, "report")
-    assert len(folders(report.parent)) == sum(c.run.seed == 0 for c in plan.runs.values())
+    assert len(folders(report.parent)) == len({path.parent for path in plan.runs})
     figure = "supervised-online_accuracy" if first.supervised else "returns"
     assert (report / f"{figure}.pdf").exists() and f"{figure}.png" in (
         report / "report.md"
