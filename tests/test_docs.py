@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,7 @@ from zoo import catalog
 from zoo.agents import AGENTS
 from zoo.agents.classifier import ClassifierSettings
 from zoo.continual_config import ContinualSettings
+from zoo.reports.curves import read_curves
 from zoo.settings import TrainSettings, keys
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -47,6 +49,18 @@ def test_every_agent_and_setting_is_documented():
     assert not [
         name for name in [*AGENTS, *settings, *keys(TrainSettings)] if f"`{name}`" not in text
     ]
+
+
+def test_the_results_page_has_the_figures_of_the_stored_tables():
+    claims = runpy.run_path(str(ROOT / "results" / "claims.py"))
+    lines = (ROOT / "docs" / "results.md").read_text().splitlines()
+    assert not {*claims["claims"](), *claims["methods"]()} - set(lines)
+
+
+@pytest.mark.parametrize("table", sorted(ROOT.glob("results/*-curves.csv")), ids=lambda t: t.name)
+def test_the_stored_curves_are_whole_and_a_report_reads_them(table):
+    runs = read_curves(table)
+    assert len(runs) >= 3 and all(run.finished for run in runs)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

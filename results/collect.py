@@ -1,0 +1,51 @@
+"""Copies the finished runs of sweeps into the small tables beside this file.
+
+For each sweep's folder NAME, there is one for the curves, in the form that `zoo report` reads, one
+for the interventions, and one for the plasticity measures at the first and the last evaluation.
+"""
+
+from pathlib import Path
+
+import click
+import pandas as pd
+
+from zoo.reports import tables
+from zoo.reports.groups import Group, pooled
+from zoo.reports.runs import read_run, run_folders
+
+HERE = Path(__file__).parent
+
+
+def labelled(groups: list[Group], name: str) -> pd.DataFrame:
+    pieces = {(g.label(), run.seed): getattr(run, name) for g in groups for run in g.runs}
+    return pd.concat(pieces, names=["label", "seed"]).reset_index(["label", "seed"])
+
+
+def resets(groups: list[Group]) -> pd.DataFrame:
+    """One row for each run, with the mean over its interventions, and the median β."""
+    table = labelled(groups, "interventions")
+    figures = table.filter(regex="return|beta|moved|change").columns
+    summary = {column: "median" if "beta" in column else "mean" for column in figures}
+    return table.groupby(["label", "seed"], sort=False).agg(summary).reset_index()
+
+
+@click.command(help=__doc__)
+@click.argument("sweeps", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+def main(sweeps: tuple[Path, ...]) -> None:
+    for sweep in sweeps:
+        groups = pooled([run for run in map(read_run, run_folders(sweep)) if run.finished], [])
+        x, layers = groups[0].first.kind.x, labelled(groups, "plasticity")
+        found = {
+            "curves": tables.every_curve(groups).drop(columns=["finished", "source"]),
+            "resets": resets(groups),
+            "layers": layers[layers[x].isin([layers[x].min(), layers[x].max()])],
+        }
+        for name, table in found.items():
+            if len(table):
+                file = HERE / f"{sweep.name}-{name}.csv"
+                filled = table.dropna(axis=1, how="all").infer_objects().convert_dtypes()
+                filled.to_csv(file, index=False, float_format="%.4g")
+
+
+if __name__ == "__main__":
+    main()
