@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 import many_runs
-import numpy as np
+from continual_speed import write_noise
 from race import INTERFACES, Contestant, alternate, chosen, command, python, seconds_of, table, turn
 
 import zoo
@@ -28,11 +28,11 @@ evaluate_policy(model.learn(2000), gymnasium.make("Pendulum-v1"), 10)
 """
 
 
-def first_update(way: str, cache: str, agent: str = "r3-init", **settings: object) -> float:
+def first_update(way: str, cache: str, **settings: object) -> float:
     places = {"XDG_CACHE_HOME": cache, "TORCHINDUCTOR_CACHE_DIR": f"{cache}/inductor"}
     settings |= {"warmup_steps": 1, "replay_ratio": 1}
     with contextlib.ExitStack() as stack:
-        process = Contestant(stack, way, agent, ENV, settings, TMPDIR=cache, **places)
+        process = Contestant(stack, way, "r3-init", ENV, settings, TMPDIR=cache, **places)
         process.answer()
         return time.perf_counter() - process.launched
 
@@ -106,9 +106,7 @@ def commands(only: list[str], rounds: int, seconds: float) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         run = Path("run").absolute()
         yield default_run(run, rounds, seconds)
-        rng = np.random.default_rng(0)
-        x, y = rng.integers(256, size=(12_000, 28, 28), dtype=np.uint8), np.arange(12_000) % 10
-        np.savez("data.npz", x_train=x[2000:], y_train=y[2000:], x_test=x[:2000], y_test=y[:2000])
+        write_noise("mnist", Path("data.npz"))
         words = "none", "permuted-mnist", "--data", "data.npz", "--set", "tasks=10"
         command("continual", *words)  # It compiles.
         steps = iter(range(100_001, 100_010))

@@ -25,6 +25,13 @@ from zoo.progress import Progress
 SHAPES = {"mnist": ((28, 28), 10), "cifar10": ((32, 32, 3), 10), "cifar100": ((32, 32, 3), 100)}
 
 
+def write_noise(dataset: str, file: Path) -> None:
+    """10,000 + 2,000 random images of this data set's size."""
+    (shape, classes), rng = SHAPES[dataset], np.random.default_rng(0)
+    x, y = rng.integers(256, size=(12_000, *shape), dtype=np.uint8), np.arange(12_000) % classes
+    np.savez(file, x_train=x[2000:], y_train=y[2000:], x_test=x[:2000], y_test=y[:2000])
+
+
 def plain_network(job: Any) -> nn.Module:
     s, layers = job.config.learner, []
     *hidden, head = job.agent.classifier.network.layers
@@ -62,11 +69,7 @@ def plain_task(job: Any, network: nn.Module, optimizer: Any, index: int) -> list
 
 def compare(benchmark: str, updates: int, rounds: int, folder: Path) -> list[object]:
     full = continual_config("none", benchmark)
-    (shape, classes), rng = SHAPES[full.run.dataset], np.random.default_rng(0)
-    x, y = rng.integers(256, size=(12_000, *shape), dtype=np.uint8), np.arange(12_000) % classes
-    np.savez(
-        folder / "data.npz", x_train=x[2000:], y_train=y[2000:], x_test=x[:2000], y_test=y[:2000]
-    )
+    write_noise(full.run.dataset, folder / "data.npz")
     size = min(full.run.train_size or 10_000, 500 if full.run.change == "classes" else 10_000)
     epochs = min(full.run.epochs, max(1, round(updates * full.learner.batch_size / size)))
     settings = {"data": folder / "data.npz", "tasks": rounds + 2, "epochs": epochs, "compile": True}
