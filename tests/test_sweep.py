@@ -124,6 +124,18 @@ def test_a_bad_experiment_is_refused(grid, words, message):
     assert message in refused("sweep", write(**grid), *words)
 
 
+def test_a_sweep_cut_down_to_agents_without_one_of_the_files_settings_runs():
+    file = write(agent=["sac", "r3-init"], beta=[1, 10])
+    whole = experiment.load(file, {}).runs
+    part = experiment.load(file, {"agent": "sac"}).runs
+    assert len(part) == 1 and set(part) < set(whole)
+    assert len(experiment.load("continual-mnist-reduced", {"method": "r3-auto"}).runs) == 5
+    with pytest.raises(zoo.ZooError, match="beta"):  # Asked for now, it would do nothing.
+        experiment.load(file, {"agent": "sac", "beta": 1})
+    with pytest.raises(zoo.ZooError, match="betta"):
+        experiment.load(write(agent=["sac", "r3-init"], betta=1), {"agent": "sac"})
+
+
 def test_a_misspelt_experiment_is_refused():
     assert "comparison" in refused("sweep", "comparision")
 

@@ -53,6 +53,11 @@ def choices(key: str, value: Any) -> list[Any]:
     return value
 
 
+def head(key: Any) -> str:
+    """The setting that a key such as `env_kwargs.g` belongs to."""
+    return str(key).partition(".")[0]
+
+
 def points(grid: dict[str, Any]) -> Iterator[dict[str, Any]]:
     axes = [choices(key, value) for key, value in grid.items()]
     if math.prod(map(len, axes)) > MAX_RUNS:
@@ -71,6 +76,18 @@ def beside(file: Path, grid: dict[str, Any]) -> dict[str, Any]:
     return grid | {key: [placed(key, value) for value in choices(key, grid[key])] for key in keys}
 
 
+def check_keys(grids: list[dict[str, Any]], overrides: dict[str, Any], bases: list[Config]) -> None:
+    """A key must apply to some run or, in the file, to an agent that `overrides` has replaced."""
+    settings = {key for config in bases for key in config.flat()}
+    stray = [key for grid in grids for key in grid if head(key) not in settings]
+    if stray and (kind := next(iter(bases[0].names))) in overrides:
+        for name in {name for grid in grids if kind in grid for name in choices(kind, grid[kind])}:
+            theirs = launch.from_flat(bases[0].names | {kind: name}).flat()
+            stray = [key for key in stray if head(key) not in theirs]
+    if stray := stray + [key for key in overrides if head(key) not in settings]:
+        raise unknown("setting of these runs called", stray[0], settings, "`zoo config` lists all.")
+
+
 def load(experiment: str, overrides: dict[str, Any]) -> Experiment:
     file = Path(experiment).expanduser()
     if experiment in (known := packaged_names("experiments")):
@@ -83,7 +100,8 @@ def load(experiment: str, overrides: dict[str, Any]) -> Experiment:
         raise ZooError(f"{file}: variants must be a list, each of whose items holds settings.")
     if not isinstance(inspect, bool):
         raise ZooError(f"{file}: inspect must be true or false.")
-    grids = [beside(file, common | variant) | overrides for variant in variants]
+    written = [beside(file, common | variant) for variant in variants]
+    grids = [grid | overrides for grid in written]
     # This task needs OpenGL, which must be chosen before any other loads the simulator.
     for env in (env for grid in grids for env in choices("env", grid.get("env"))):
         if loosely(str(env)) == "quadruped-escape":
@@ -101,11 +119,8 @@ def load(experiment: str, overrides: dict[str, Any]) -> Experiment:
         if repr(names) not in bases:
             bases[repr(names)] = launch.from_flat(names)
         base = bases[repr(names)]
-        own = {k: v for k, v in point.items() if str(k).partition(".")[0] in base.flat()}
+        own = {k: v for k, v in point.items() if head(k) in base.flat()}
         config = base.changed(**own)
         runs.setdefault(run_folder(config), config)
-    settings = {key for config in bases.values() for key in config.flat()}
-    for key in (key for grid in grids for key in grid):
-        if str(key).partition(".")[0] not in settings:
-            raise unknown("setting of these runs called", key, settings, "`zoo config` lists all.")
+    check_keys(written, overrides, list(bases.values()))
     return Experiment(file.stem, dict(sorted(runs.items(), key=lambda r: r[1].run.seed)), inspect)
