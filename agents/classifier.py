@@ -167,7 +167,7 @@ def classifier_for(agent: Any) -> Any:
     fields = [f for f in dataclasses.fields(agent.Settings) if f.name in UNUSED.split()]
     hidden: list[Any]
     hidden = [(f.name, f.type, dataclasses.field(default=f.default, init=False)) for f in fields]
-    if getattr(agent, "once", False):  # It comes before this task, counted from 1.
+    if agent.once:  # It comes before this task, counted from 1.
         own = Literal["auto"] | Annotated[int, ">= 2"]
         hidden.append(("injection_task", own, dataclasses.field(default="auto")))
     settings = dataclasses.make_dataclass(

@@ -112,6 +112,9 @@ class Learner:
 
     # A method overrides some of these.
 
+    once = False  # It intervenes a single time.
+    looks_ahead = False  # Between supervised tasks, `probe` gives the new task and not the old.
+
     def setup(self) -> None:
         """Create the method's own state."""
 

@@ -81,7 +81,7 @@ def product_rate(config: Config) -> float:
 def size_row(case: str, rounds: int, seconds: float) -> list[object]:
     settings = BASE | CASES[case]
     env = settings.pop("env", ENV)
-    config = hardware.resolve(train_config("sac", env, settings), 0)
+    config = hardware.resolve(train_config("sac", env, settings))
     settings["threads"] = config.run.threads  # The waiting contestants are not neighbours.
     free = hardware.free_cores()
     cores = sorted(neighbours.affinity())[: min(free, MOST_CORES)] if case == PER_CORE else [None]
@@ -104,7 +104,7 @@ def size_row(case: str, rounds: int, seconds: float) -> list[object]:
 
 
 def sizes(only: list[str], rounds: int, seconds: float) -> Iterator[str]:
-    config = hardware.resolve(train_config("sac", ENV), 0)
+    config = hardware.resolve(train_config("sac", ENV))
     rate, flops = product_rate(config), update_flops(config)
     yield f"Limit: {rate / 1e9:.0f} GFLOP/s ÷ {flops / 1e9:.3f} GFLOP = {rate / flops:,.0f}\n"
     cases = [case for case in CASES if case != PER_CORE or config.run.device == "cpu"]
@@ -136,7 +136,7 @@ def inside(agent: str) -> tuple[float, float, int]:
 
 
 def agents(only: list[str], rounds: int, seconds: float) -> Iterator[str]:
-    common = {"threads": hardware.resolve(train_config("sac", ENV), 0).run.threads}
+    common = {"threads": hardware.resolve(train_config("sac", ENV)).run.threads}
 
     def rows(sac: Contestant) -> Iterator[list[object]]:
         sac.answer()

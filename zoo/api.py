@@ -17,11 +17,17 @@ if TYPE_CHECKING:
     from .config import Config
     from .envs.registry import Factory
     from .policy import Policy
-    from .stored import AgentChoice, EnvChoice
+    from .stored import AgentChoice, EnvChoice, StoredRun
 
 
 def as_path(path: str | Path | None) -> Path | None:
     return None if path is None else Path(path).expanduser()
+
+
+def as_run(path: str | Path | None) -> StoredRun | None:
+    from .stored import StoredRun
+
+    return None if path is None else StoredRun(path)
 
 
 def layers(config: str | Path | None, settings: dict[str, Any]) -> list[dict[str, Any]]:
@@ -32,16 +38,15 @@ def configure(
     agent: str | Path | type,
     env: str | Factory,
     config: str | Path | None,
-    source: str | Path | None,
+    source: StoredRun | None,
     settings: dict[str, Any],
 ) -> Config:
     from .config import train_config
     from .launch import branch_config
-    from .stored import StoredRun
 
     if source is None:
         return train_config(agent, env, *layers(config, settings))
-    return branch_config(agent, env, StoredRun(source), *layers(config, settings))
+    return branch_config(agent, env, source, *layers(config, settings))
 
 
 def train(
@@ -62,10 +67,9 @@ def train(
     """
     with explained(), neighbours.announced():
         from . import launch
-        from .stored import StoredRun
 
-        chosen = configure(agent, env, config, source, settings)
-        stored = None if source is None else StoredRun(source)
+        stored = as_run(source)
+        chosen = configure(agent, env, config, stored, settings)
         with launch.started(chosen, as_path(out), Progress(quiet), stored) as job:
             return job.run()
 

@@ -108,11 +108,12 @@ def train(
     from . import neighbours
 
     with neighbours.announced():
-        from .api import configure
+        from .api import as_run, configure
         from .pool import start_seeds
 
-        configs = [configure(agent, env, file, source, s) for s in per_seed(**flags)]
-        start_seeds(configs, out, source)
+        stored = as_run(source)
+        configs = [configure(agent, env, file, stored, s) for s in per_seed(**flags)]
+        start_seeds(configs, out, stored)
 
 
 @main.command()
@@ -159,7 +160,7 @@ def inspect(runs: tuple[Path, ...], out: Path, at: tuple[int, ...], **choices: A
 def config(agent: str, env: str, file: Path | None, source: Path | None, **flags: Any) -> None:
     """Print the YAML that `train`, or for a benchmark `continual`, would use."""
     from . import hardware, yamlfile
-    from .api import configure, configure_continual
+    from .api import as_run, configure, configure_continual
     from .listing import packaged_names
 
     settings, *others = per_seed(**flags)
@@ -168,7 +169,7 @@ def config(agent: str, env: str, file: Path | None, source: Path | None, **flags
     if env in packaged_names("benchmarks"):
         chosen = configure_continual(agent, env, file, settings)
     else:
-        chosen = configure(agent, env, file, source, settings)
+        chosen = configure(agent, env, file, as_run(source), settings)
     hardware.find_device(chosen.run.device)
     click.echo(yamlfile.dump(chosen.flat()), nl=False)
 

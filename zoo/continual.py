@@ -105,7 +105,7 @@ class ContinualRunner(Job):
 
     def intervene(self) -> None:
         """Methods look at the task just finished, unless they ask for the new one."""
-        self.load_task(self.done if getattr(self.agent, "looks_ahead", False) else self.done - 1)
+        self.load_task(self.done if self.agent.looks_ahead else self.done - 1)
         report = measures.changes(self.agent, self.config.run.seed, self.agent.intervene_now)
         when = {"task": self.done + 1, "updates": self.agent.updates}
         self.logs.tables["interventions"].add({**when, **report})

@@ -13,8 +13,6 @@ from .agents import fast
 from .config import Config
 from .errors import ZooError
 
-UPDATES_THAT_REPAY_COMPILING = 5_000
-
 
 def find_device(name: str) -> str:
     if name == "auto":
@@ -46,13 +44,12 @@ def useful_threads(values: dict[str, Any]) -> int:
     return threads if values["device"] == "cpu" else 1
 
 
-def resolve(config: Config, updates: int) -> Config:
-    """Replace every `auto`."""
+def resolve(config: Config) -> Config:
+    """Replace each `auto` that depends on the machine."""
     values = {**config.flat(), "device": find_device(config.run.device)}
     choices = {
         "threads": min(useful_threads(values), free_cores()),
         "precision": fast.best_precision(torch.device(values["device"])),
-        "compile": updates >= UPDATES_THAT_REPAY_COMPILING,
     }
     return config.changed(**values | {k: v for k, v in choices.items() if values[k] == "auto"})
 

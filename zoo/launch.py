@@ -20,6 +20,7 @@ from .stored import SHAPE_KEYS, AgentChoice, EnvChoice, StoredRun
 # Results do not depend on these.
 HARMLESS_KEYS = (*RECORDING_KEYS, "steps", "tasks", "data", "agent", "method")
 FOR_ANOTHER_DEVICE = {"precision": "auto", "threads": "auto"}
+UPDATES_THAT_REPAY_COMPILING = 5_000
 
 
 def from_flat(values: dict[str, Any]) -> Config:
@@ -35,9 +36,9 @@ def planned_updates(config: Config) -> int:
 def resolved(config: Config) -> Config:
     if config.flat().get("injection_task") == "auto":
         config = config.changed(injection_task=max(1, config.run.tasks // 2) + 1)
-    return hardware.resolve(
-        config, planned_updates(config) if config.learner.compile == "auto" else 0
-    )
+    if config.learner.compile == "auto":
+        config = config.changed(compile=planned_updates(config) >= UPDATES_THAT_REPAY_COMPILING)
+    return hardware.resolve(config)
 
 
 def new_job(config: Config, progress: Progress) -> Job:
@@ -172,7 +173,7 @@ def branch(job: Job, source: StoredRun) -> None:
         raise ZooError(f"A snapshot has no buffer to branch with. Use the run, {source.path}.")
     updates, learner = state["agent"]["updates"], job.config.learner
     if any(job.config.flat().get(key) != source.values.get(key) for key in ("agent", "networks")):
-        if getattr(job.agent, "once", False) and learner.period < updates:
+        if job.agent.once and learner.period < updates:
             job.config = job.config.changed(period=updates)  # Its moment has passed: come at once.
             job.agent.change_settings(period=updates)
         # The other method's own state stays behind.

@@ -195,11 +195,10 @@ def failure_summary(failures: Failures, total: int) -> str:
     return "\n".join([f"{len(failures)} of {total} runs failed:", *lines])
 
 
-def start_seeds(configs: list[Config], out: Path | None, source: Path | None = None) -> None:
+def start_seeds(configs: list[Config], out: Path | None, source: StoredRun | None = None) -> None:
     """One run in this process, or several side by side, in a folder for each seed."""
-    stored = StoredRun(source) if source else None
     if len(configs) == 1:
-        with launch.started(configs[0], out, Progress(), stored) as job:
+        with launch.started(configs[0], out, Progress(), source) as job:
             job.run()
         return
     names = [f"seed-{config.run.seed}" for config in configs]
@@ -207,11 +206,11 @@ def start_seeds(configs: list[Config], out: Path | None, source: Path | None = N
         raise ZooError("A seed is given twice. Give each once.")
     for path in [out, *(out / name for name in names)] if out else []:
         folder.check_free(path)
-    launch.checked_job(configs[0], Progress(quiet=True), stored).close()
+    launch.checked_job(configs[0], Progress(quiet=True), source).close()
     out = out or folder.new_folder(*launch.label(configs[0]))
-    orders = [Order(c.flat(), out / n, n, stored) for c, n in zip(configs, names, strict=True)]
+    orders = [Order(c.flat(), out / n, n, source) for c, n in zip(configs, names, strict=True)]
     try:
-        with stored.held(out) if stored else contextlib.nullcontext():
+        with source.held(out) if source else contextlib.nullcontext():
             failures = run_locally(orders)
     except Interrupted as stop:
         begun = [o.folder for o in orders if (o.folder / folder.CONFIG).exists()]
