@@ -54,9 +54,15 @@ def ridge_reset(
 
 @torch.no_grad()
 def ridge_path(
-    layer: nn.Linear | Layer, reference: nn.Linear | Layer | Tensor, inputs: Tensor
+    layer: nn.Linear | Layer,
+    reference: nn.Linear | Layer | Tensor,
+    inputs: Tensor,
+    rescale: bool = True,
 ) -> Callable[[float], float]:
-    """`ridge_reset` as a function of β. Every call starts from the weights of this moment."""
+    """`ridge_reset` as a function of β. Every call starts from the weights of this moment.
+
+    Without `rescale`, Wr is the reference at its own norm.
+    """
     current = with_bias(layer)
     goal = (reference if isinstance(reference, Tensor) else with_bias(reference)).to(current)
     if goal.shape == layer.weight.shape:
@@ -71,7 +77,9 @@ def ridge_path(
     x = x.reshape(-1, x.shape[-1]) if current.ndim == 2 else x
     x = x if layer.bias is None else F.pad(x, (0, 1), value=1)
     moment = x.mT @ x / x.shape[-2]
-    goal = goal * current.norm(dim=(-2, -1), keepdim=True) / goal.norm(dim=(-2, -1), keepdim=True)
+    if rescale:
+        now, own = (weights.norm(dim=(-2, -1), keepdim=True) for weights in (current, goal))
+        goal = goal * now / own
     if not (moment.isfinite().all() and goal.isfinite().all()):
         raise ValueError("R3 needs finite weights, some finite inputs and a non-zero reference")
     # With large, dependent inputs, rounding makes X indefinite. Its eigenvalues can be clamped.

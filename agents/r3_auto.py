@@ -1,9 +1,9 @@
 """R3 with no β to tune. This is Plasticity Zoo's own method, not the paper's.
 
-At each reset a network's last hidden layer moves as far toward its initial weights as a budget on
-the rise of the network's loss allows, judged on a second batch. Where the task has just changed,
-the loss is high whatever the weights, and the layer forgets freely.
-As one file: `zoo export r3-auto -o r3_auto.py`.
+At each reset a network's dead units are recycled. Then its last hidden layer moves as far toward
+its initial weights as a budget on the rise of the network's loss allows, judged on a second batch.
+Where the task has just changed, the loss is high whatever the weights, and the layer forgets
+freely. As one file: `zoo export r3-auto -o r3_auto.py`.
 """
 
 import bisect
@@ -18,8 +18,9 @@ from .learner import Part, Report
 from .method import Periodic
 from .networks import Layer
 from .r3 import assign, ridge_path, with_bias
+from .recycle import dormant, recycle
 
-BETAS = [10 ** (quarter / 4) for quarter in range(12, -25, -1)]  # from 1,000 down to 1e-6
+BETAS = [10 ** (quarter / 4) for quarter in range(36, -25, -1)]  # from 1e9 down to 1e-6
 REFIT_RIDGE = 1e-3  # × the mean square of the features
 
 
@@ -42,18 +43,25 @@ class R3Auto(Periodic):
         actor_budget: NonNegative = 0.002  # the same for the actor, whose loss is about −Q
 
     settings: Settings
-    looks_ahead = True  # Between supervised tasks, `probe` gives the new one.
+    looks_ahead = True
 
     def reset(self, part: Part) -> Report:
         s, network = self.settings, part.network
         layer, head = network.layers[-2:]
-        seen = network.record(self.probe(part, s.reset_batch_size).inputs)
-        inputs, outputs = seen[layer][0], seen[head][1]
+        batch = self.probe(part, s.reset_batch_size).inputs
         loss = self.probe(part, s.reset_batch_size).loss
-        before, weights, head_weights = loss(), with_bias(layer), with_bias(head)
+        before, outputs = loss(), network(batch)
         allowed = before + (s.actor_budget if part.name == "actor" else s.budget) * before.abs()
 
-        move = ridge_path(layer, part.initial.layers[-2], inputs)
+        # Ridge resets kill units of the layer below, and nothing else would bring those back.
+        dead = dormant(network, batch, threshold=0)
+        recycle(part, dead, self.reset_generator)
+        recycled = {"recycled": sum(int(mask.sum()) for mask in dead)}
+
+        inputs = network.record(batch)[layer][0]
+        weights, head_weights = with_bias(layer), with_bias(head)
+        # A reference at the layer's norm, as in R3, would never undo the growth of the weights.
+        move = ridge_path(layer, part.initial.layers[-2], inputs, rescale=False)
         report: Report = {}
 
         def fits(beta: float) -> bool:
@@ -65,10 +73,10 @@ class R3Auto(Periodic):
             return bool(loss() <= allowed)
 
         if fits(BETAS[0]):
-            return report
+            return report | recycled
         place = bisect.bisect_left(BETAS, True, lo=1, key=fits)  # The loss rises with β.
-        if place < len(BETAS) and fits(BETAS[place]):
-            return report
+        if place < len(BETAS) and fits(BETAS[place]):  # The search may have ended on a miss.
+            return report | recycled
         assign(layer, weights)
         assign(head, head_weights)
-        return {"beta": 0.0, "share_moved": 0.0}
+        return {"beta": 0.0, "share_moved": 0.0} | recycled

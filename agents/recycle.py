@@ -1,10 +1,18 @@
-"""Replaces single hidden units, for ReDo and continual backprop."""
+"""Replaces single hidden units, for ReDo, continual backprop and `r3-auto`."""
 
 import torch
 from torch import Tensor
 
 from .learner import Part
-from .networks import Layer, fan_in_uniform
+from .networks import Layer, Network, fan_in_uniform, unit_scores
+
+
+def dormant(network: Network, inputs: Tensor, threshold: float) -> list[Tensor]:
+    """For each hidden layer, which units have a ReDo score of at most `threshold`."""
+    seen = network.record(inputs)
+    return [
+        unit_scores(layer.by_unit(seen[layer][1])) <= threshold for layer in network.layers[:-1]
+    ]
 
 
 def outgoing(layer: Layer, following: Tensor) -> Tensor:

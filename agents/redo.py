@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from .bounds import Count, NonNegative
 from .learner import Part, Report
 from .method import Periodic
-from .networks import unit_scores
-from .recycle import recycle
+from .recycle import dormant, recycle
 
 
 class ReDo(Periodic):
@@ -29,10 +28,7 @@ class ReDo(Periodic):
         return [f"{name} is 0 only by rounding, so threshold 0 recycles nothing else. Try 0.1."]
 
     def reset(self, part: Part) -> Report:
-        seen = part.network.record(self.probe(part, self.settings.reset_batch_size).inputs)
-        dormant = [
-            unit_scores(layer.by_unit(seen[layer][1])) <= self.settings.threshold
-            for layer in part.network.layers[:-1]
-        ]
-        recycle(part, dormant, self.reset_generator)
-        return {"recycled": sum(int(mask.sum()) for mask in dormant)}
+        s = self.settings
+        masks = dormant(part.network, self.probe(part, s.reset_batch_size).inputs, s.threshold)
+        recycle(part, masks, self.reset_generator)
+        return {"recycled": sum(int(mask.sum()) for mask in masks)}

@@ -16,11 +16,12 @@ def matrix(layer, index=...):
     return torch.cat(columns, 1).detach().double().numpy()
 
 
-def least_squares(current, reference, inputs, beta):
+def least_squares(current, reference, inputs, beta, rescale=True):
     """Equation 1 of the paper plus 1e-6 ‖W‖², written as one tall system."""
     x = inputs.double().numpy()
     x = np.hstack([x, np.ones((len(x), current.shape[1] - x.shape[1]))]) / np.sqrt(len(x))
-    reference = reference * np.linalg.norm(current) / np.linalg.norm(reference)
+    if rescale:
+        reference = reference * np.linalg.norm(current) / np.linalg.norm(reference)
     eye = np.eye(x.shape[1])
     left = np.vstack([x, np.sqrt(beta) * eye, 1e-3 * eye])
     right = np.vstack([x @ current.T, np.sqrt(beta) * reference.T, 0 * current.T])

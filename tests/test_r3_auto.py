@@ -12,6 +12,7 @@ from test_r3 import least_squares, matrix
 import zoo
 from zoo.agents.networks import Layer
 from zoo.agents.r3_auto import BETAS, REFIT_RIDGE, refit
+from zoo.agents.recycle import dormant, recycle
 from zoo.envs.streams import Stream
 
 
@@ -26,7 +27,7 @@ def learned():
 
 
 def trained(**settings):
-    agent = make("r3-auto", reset_batch_size=64, **settings)
+    agent = make("r3-auto", **{"reset_batch_size": 64} | settings)
     agent.load_state_dict(learned())
     return agent
 
@@ -58,13 +59,15 @@ def test_it_makes_r3s_reset_at_the_largest_beta_that_the_budget_allows(network):
 
     part, ours = getattr(twin, network), getattr(agent, network).network
     inputs, loss = twin.probe(part, 64).inputs, twin.probe(part, 64).loss
-    old, before = part.network.frozen_copy(), loss().item()
+    outputs, before = part.network(inputs).detach(), loss().item()
+    recycle(part, dormant(part.network, inputs, 0), twin.reset_generator)
+    old = part.network.frozen_copy()
     allowed = before + abs(before) * (0.01 if network == "actor" else 0.05)
     members = (0, 1) if network == "critic" else (...,)
 
     def solution(i, beta):
         reference = matrix(part.initial[1], i)
-        return least_squares(matrix(old[1], i), reference, old[0](inputs)[i], beta)
+        return least_squares(matrix(old[1], i), reference, old[0](inputs)[i], beta, rescale=False)
 
     for i in members:
         np.testing.assert_allclose(matrix(ours[1], i), solution(i, beta), atol=1e-5)
@@ -80,7 +83,7 @@ def test_it_makes_r3s_reset_at_the_largest_beta_that_the_budget_allows(network):
             )
         assert loss() > allowed
         with torch.no_grad():
-            refit(part.network[2], part.network[1](old[0](inputs)), old(inputs))
+            refit(part.network[2], part.network[1](old[0](inputs)), outputs)
         assert loss() > allowed
 
 
@@ -91,12 +94,26 @@ def test_a_larger_budget_moves_further():
         assert 0 < tight < 0.95 < loose and reports[1][f"{name}_beta"] == BETAS[0]
 
 
-def test_where_no_beta_fits_nothing_changes(monkeypatch):
+def test_with_no_limit_the_layer_returns_to_its_initial_weights_at_their_own_norm():
+    agent = trained(budget=1e9, actor_budget=1e9)
+    for part in agent.parts:
+        part.network[1].weight.data *= 3
+    agent.intervene_now()
+    for part in agent.parts:
+        torch.testing.assert_close(part.network[1].weight, part.initial[1].weight)
+
+
+def test_where_no_beta_fits_dead_units_still_revive_and_the_outputs_stay(monkeypatch):
     monkeypatch.setattr("zoo.agents.r3_auto.BETAS", [1e3])
-    agent = trained(networks="critic", budget=0.0)
-    before = tensors(agent)
-    assert agent.intervene_now() == {"critic_beta": 0, "critic_share_moved": 0}
-    assert differing(before, tensors(agent)) == {"reset_generator", "last_intervention"}
+    agent = trained(networks="actor", actor_budget=0.0, reset_batch_size=2048)
+    network, inputs = agent.actor.network, agent.probe(agent.actor, 256).inputs
+    network[0].bias.data[0] = -1e6
+    outputs, before = network(inputs), tensors(agent)
+    report = agent.intervene_now()
+    assert report["actor_beta"] == report["actor_share_moved"] == 0 < report["actor_recycled"]
+    assert network[0](inputs)[:, 0].any()
+    torch.testing.assert_close(network(inputs), outputs)
+    assert not [name for name in differing(before, tensors(agent)) if "critic" in name]
 
 
 @pytest.mark.parametrize("changed", [True, False])
