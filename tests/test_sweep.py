@@ -42,6 +42,12 @@ SIZES = {  # runs, and their updates
     "adalin-supervised": (30, 6 * (400 * 625 + 2 * 50 * 400 * 75 + 2000 * 313 + 400 * 157)),
     "adalin-mujoco": (54, 18 * 990_000 * (1 + 2 + 4)),
     "adalin-ablation": (45, 45 * 50 * 400 * 75),
+    "comparison-reduced": (48, 48 * 7_800 * 16),
+    "r3-period-reduced": (32, 32 * 7_800 * 16),
+    "r3-reference-reduced": (40, 40 * 7_800 * 16),
+    "injection-reduced": (32, 32 * 7_800 * 16),
+    "redo-scores-reduced": (8, 8 * 7_800 * 16),
+    "adalin-mujoco-reduced": (32, 16 * 7_800 * (2 + 16)),
     "walker-reduced": (9, 9 * 30_000 * 8),
     "continual-mnist-reduced": (30, 30 * 40 * 5 * 32),
     "random-label-reduced": (75, 75 * 20 * 100 * 38),
@@ -79,7 +85,7 @@ def test_every_experiment_goes_from_sweep_to_figure(name):
         small |= {"steps": 12, "warmup_steps": 10, "eval_every": 4, "eval_episodes": 1}
         small |= {"env_kwargs.max_episode_steps": 5}
     if any("period" in config.flat() for config in plan.runs.values()):
-        small["period"] = [20, 50, 100] if name == "r3-period" else 20
+        small["period"] = {"r3-period": [20, 50, 100], "r3-period-reduced": [20, 50]}.get(name, 20)
     result = process("sweep", name, *flags(**small))
     assert (result.returncode, result.stderr) == (0, "")
     report = Path("runs", name, "report")

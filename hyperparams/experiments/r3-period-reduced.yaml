@@ -1,0 +1,18 @@
+# `r3-period`, at the size of `comparison-reduced`.
+env: HalfCheetah-v5
+seed: [10, 11, 12, 13, 14, 15, 16, 17]
+steps: 8_000
+warmup_steps: 200
+replay_ratio: 16
+hidden_units: 64
+batch_size: 64
+learning_rate: 3.0e-3
+adam_eps: 1.0e-8
+target_retention: 0.95
+eval_every: 500
+eval_episodes: 2
+measured_interventions: 5
+intervention_episodes: 2
+agent: r3-init
+period: [3_200, 16_000]
+beta: [1, 100]
