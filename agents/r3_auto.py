@@ -3,10 +3,12 @@
 At each reset a network's dead units are recycled. Then its last hidden layer moves as far toward
 its initial weights as a budget on the rise of the network's loss allows, judged on a second batch.
 Where the task has just changed, the loss is high whatever the weights, and the layer forgets
-freely. As one file: `zoo export r3-auto -o r3_auto.py`.
+freely. Critics whose values have diverged hold nothing worth keeping: then the agent starts again.
+As one file: `zoo export r3-auto -o r3_auto.py`.
 """
 
 import bisect
+import math
 from dataclasses import dataclass
 
 import torch
@@ -15,10 +17,10 @@ from torch.nn import functional as F
 
 from .bounds import Count, NonNegative
 from .learner import Part, Report
-from .method import Periodic
 from .networks import Layer
 from .r3 import assign, ridge_path, with_bias
 from .recycle import dormant, recycle
+from .sr_sac import SRSAC
 
 BETAS = [10 ** (quarter / 4) for quarter in range(36, -25, -1)]  # from 1e9 down to 1e-6
 REFIT_RIDGE = 1e-3  # × the mean square of the features
@@ -34,9 +36,9 @@ def refit(head: Layer, features: Tensor, outputs: Tensor) -> None:
     assign(head, weights + torch.linalg.solve(moment, missing).mT)
 
 
-class R3Auto(Periodic):
+class R3Auto(SRSAC):
     @dataclass(frozen=True, kw_only=True)
-    class Settings(Periodic.Settings):
+    class Settings(SRSAC.Settings):
         period: Count = 51_200
         reset_batch_size: Count = 2048  # samples for X, and as many again to judge by
         budget: NonNegative = 1.0  # by what share of itself a network's loss may rise
@@ -44,6 +46,21 @@ class R3Auto(Periodic):
 
     settings: Settings
     looks_ahead = True
+
+    def diverged(self, critic: Part) -> bool:
+        """Whether mean |Q| is over twice what the largest reward and entropy bonus could give."""
+        s = self.settings
+        values = critic.network(self.probe(critic, s.reset_batch_size).inputs)
+        reward = self.buffer.rewards.abs().max()
+        bonus = s.initial_temperature * self.action_size * math.log(2)
+        return bool((1 - s.discount) * values.abs().mean() > 2 * (reward + bonus))
+
+    def intervene(self) -> Report:
+        if not any(self.diverged(part) for part in self.chosen if part.name == "critic"):
+            return super().intervene()
+        for part in self.chosen:
+            super().reset(part)
+        return {"restarted": 1}
 
     def reset(self, part: Part) -> Report:
         s, network = self.settings, part.network

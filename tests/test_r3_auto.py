@@ -8,6 +8,7 @@ from helpers import advance, differing, images, make, rows, tensors
 from hypothesis import given
 from hypothesis import strategies as st
 from test_r3 import least_squares, matrix
+from torch.distributions import Uniform
 
 import zoo
 from zoo.agents.networks import Layer
@@ -58,6 +59,8 @@ def test_it_makes_r3s_reset_at_the_largest_beta_that_the_budget_allows(network):
     assert BETAS[-1] < beta < BETAS[0]
 
     part, ours = getattr(twin, network), getattr(agent, network).network
+    if network == "critic":
+        assert not twin.diverged(part)  # This draws a batch too.
     inputs, loss = twin.probe(part, 64).inputs, twin.probe(part, 64).loss
     outputs, before = part.network(inputs).detach(), loss().item()
     recycle(part, dormant(part.network, inputs, 0), twin.reset_generator)
@@ -114,6 +117,29 @@ def test_where_no_beta_fits_dead_units_still_revive_and_the_outputs_stay(monkeyp
     assert network[0](inputs)[:, 0].any()
     torch.testing.assert_close(network(inputs), outputs)
     assert not [name for name in differing(before, tensors(agent)) if "critic" in name]
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize("share", [0.99, 1.01])
+def test_it_starts_again_only_beyond_twice_the_largest_possible_value(share, sign):
+    agent = trained(discount=0.9, initial_temperature=0.5)
+    agent.buffer.rewards[3] = -40
+    best_step = 40 + 0.5 * Uniform(-torch.ones(agent.action_size), 1.0).entropy().sum()
+    head = agent.critic.network[-1]
+    head.weight.data.zero_()
+    head.bias.data.fill_(sign * share * 2 * sum(best_step * 0.9**t for t in range(200)))
+    report = agent.intervene_now()
+    assert (report == {"restarted": 1}) == (share > 1) == (not head.bias.any())
+    if share > 1:
+        assert agent.log_temperature.exp().item() == pytest.approx(0.5)
+        assert not any(part.optimizer.steps.any() for part in agent.parts)
+        assert torch.equal(agent.critic.target[-1].weight, head.weight)
+
+
+def test_diverged_critics_that_it_may_not_reset_do_not_restart_the_actor():
+    agent = trained(networks="actor")
+    agent.critic.network[-1].bias.data.fill_(1e9)
+    assert "restarted" not in agent.intervene_now()
 
 
 @pytest.mark.parametrize("changed", [True, False])
