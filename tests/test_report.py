@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from scipy import stats as scipy_stats
 
 import zoo
+from zoo import plots
 from zoo.errors import ZooError
 from zoo.reports import stats, tables, text
 from zoo.reports.curves import read_curves
@@ -236,3 +237,12 @@ def test_other_data_and_other_histories_are_not_seeds():
     sources = [train(agent, steps=2, seed=s) for s, agent in enumerate(["sac", "sac", "sr-sac"])]
     branches = [zoo.train("redo", TOY, source=source, steps=3) for source in sources]
     assert [count for _, count in labels(*branches)] == [2, 1]
+
+
+@pytest.mark.parametrize("lowest", [0, -1_000, -900_000])
+def test_an_axis_label_stays_inside_the_figure_beside_long_numbers(lowest):
+    with plots.styled():
+        figure, (axes,) = plots.panels(1, 1)
+        axes.set(ylabel="return", ylim=(lowest, 1))
+        plots.arrange(figure, {"sac": axes.plot([])[0]})
+        assert figure.get_tightbbox().x0 > 0

@@ -55,7 +55,9 @@ def arrange(figure: Figure, legend: dict[str, Any]) -> None:
     figure.legend(legend.values(), legend.keys(), loc="lower center", ncols=across)
     grid = figure.axes[0].get_gridspec()
     assert grid is not None
-    left, right, top, bottom = 0.68, 0.17, 0.27, 0.48
+    ticks = (tick.get_text() for axes in figure.axes for tick in axes.get_yticklabels())
+    digits = max(map(len, ticks), default=0)
+    left, right, top, bottom = 0.4 + 0.085 * digits, 0.17, 0.27, 0.48
     figure.subplots_adjust(
         left=left / width,
         right=1 - right / width,
