@@ -17,16 +17,18 @@ HERE = Path(__file__).parent
 
 
 def labelled(groups: list[Group], name: str) -> pd.DataFrame:
-    pieces = {(g.label(), run.seed): getattr(run, name) for g in groups for run in g.runs}
-    return pd.concat(pieces, names=["label", "seed"]).reset_index(["label", "seed"])
+    keys = [groups[0].first.kind.task, "label", "seed"]
+    pieces = {(r.task, g.label(), r.seed): getattr(r, name) for g in groups for r in g.runs}
+    return pd.concat(pieces, names=keys).reset_index(keys)
 
 
 def resets(groups: list[Group]) -> pd.DataFrame:
-    """One row for each run, with the mean over its interventions, and the median β."""
+    """One row for each run, with means over its interventions, the median β, and its restarts."""
     table = labelled(groups, "interventions")
     figures = table.filter(regex="return|beta|moved|change").columns
     summary = {column: "median" if "beta" in column else "mean" for column in figures}
-    return table.groupby(["label", "seed"], sort=False).agg(summary).reset_index()
+    summary |= {"restarted": "sum"} if "restarted" in table else {}
+    return table.groupby(list(table)[:3], sort=False).agg(summary).reset_index()
 
 
 @click.command(help=__doc__)
