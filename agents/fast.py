@@ -24,14 +24,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from .shortcuts import shorten
 
 
-def best_precision(device: torch.device) -> str:
-    """bfloat16 where the hardware multiplies it natively. Emulated, it is slower than float32."""
+def best_precision(device: torch.device, batch_size: int, hidden_units: int) -> str:
+    """bfloat16 where the hardware multiplies it natively. Emulated, it is slower than float32.
+    On a CPU, converting also costs more than it saves under 2²¹ multiplications a product."""
     if device.type == "cuda":
-        native = torch.cuda.get_device_capability(device) >= (8, 0)
+        faster = torch.cuda.get_device_capability(device) >= (8, 0)
     else:
         features = torch.cpu.get_capabilities()
         native = any(features.get(name) for name in ("avx512_bf16", "amx_bf16"))
-    return "bfloat16" if native else "float32"
+        faster = native and batch_size * hidden_units**2 >= 2**21
+    return "bfloat16" if faster else "float32"
 
 
 def useful_threads(batch_size: int, hidden_units: int) -> int:

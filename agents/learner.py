@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from .adam import Adam, AdamSettings, flush
+from .bounds import Count
 from .fast import CompiledMethod, best_precision
 from .networks import Network, NetworkSettings
 from .state import restored, saved_form
@@ -63,6 +64,7 @@ class Learner:
 
     @dataclass(frozen=True, kw_only=True)
     class Settings(AdamSettings, NetworkSettings):
+        batch_size: Count = 256
         compile: Literal["auto"] | bool = "auto"
 
     settings: Settings
@@ -78,9 +80,10 @@ class Learner:
         device: torch.device | str = "cpu",
     ) -> None:
         self.device, self.seed = torch.device(device), seed
-        self.settings = settings or self.Settings()
-        if self.settings.precision == "auto":
-            self.change_settings(precision=best_precision(self.device))
+        self.settings = s = settings or self.Settings()
+        if s.precision == "auto":
+            best = best_precision(self.device, s.batch_size, s.hidden_units)
+            self.change_settings(precision=best)
         # Interventions draw from their own stream, so methods share a history until they act.
         self.generator = seeded(seed, 0, device=self.device)
         self.reset_generator = seeded(seed, 1)

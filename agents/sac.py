@@ -45,7 +45,6 @@ class SAC(Learner):
     @dataclass(frozen=True, kw_only=True)
     class Settings(Learner.Settings):
         discount: Share = 0.99
-        batch_size: Count = 256
         buffer_size: Count = 1_000_000
         target_retention: Share = 0.995  # how much of itself the target keeps at each update
         initial_temperature: Positive = 1.0

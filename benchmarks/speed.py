@@ -13,7 +13,7 @@ import torch
 import update_speed
 
 from zoo import hardware
-from zoo.agents.fast import best_precision
+from zoo.config import train_config
 
 TABLES = {
     "sizes": update_speed.sizes,
@@ -36,9 +36,9 @@ def main(tables: tuple[str, ...], only: tuple[str, ...], rounds: int, seconds: f
         raise click.UsageError("--only needs one of the tables sizes, agents, start and continual.")
     if not importlib.util.find_spec("sbx"):
         raise click.ClickException('Install the peers: pip install -e ".[peers]"')
-    device = hardware.find_device("auto")
-    machine = f"{hardware.describe(device)}, {hardware.free_cores()} cores"
-    print(f"{machine}, {best_precision(torch.device(device))}, PyTorch {torch.__version__}")
+    config = hardware.resolve(train_config("sac", update_speed.ENV))
+    machine = f"{hardware.describe(config.run.device)}, {hardware.free_cores()} cores"
+    print(f"{machine}, {config.learner.precision}, PyTorch {torch.__version__}")
     for name in tables or TABLES:
         print(f"\n## {name}\n")
         for line in TABLES[name](list(only), rounds, seconds):

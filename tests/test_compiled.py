@@ -251,24 +251,26 @@ def test_each_agent_trains_compiled_across_an_intervention(agent, device):
 
 
 @pytest.mark.parametrize(
-    ("features", "expected"),
+    ("features", "units", "expected"),
     [
-        ({"avx2": True}, "float32"),
-        ({"avx512_f": True, "avx512_bf16": False}, "float32"),
-        ({"avx512_bf16": True}, "bfloat16"),
-        ({"amx_bf16": True}, "bfloat16"),
+        ({"avx2": True}, 128, "float32"),
+        ({"avx512_f": True, "avx512_bf16": False}, 128, "float32"),
+        ({"avx512_bf16": True}, 128, "bfloat16"),
+        ({"amx_bf16": True}, 128, "bfloat16"),
+        ({"avx512_bf16": True}, 64, "float32"),
     ],
 )
-def test_auto_picks_bfloat16_only_on_a_cpu_that_has_it(features, expected, monkeypatch):
+def test_auto_picks_bfloat16_only_on_a_cpu_that_gains(features, units, expected, monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
-    assert make(precision="auto").settings.precision == expected
-    assert f"precision: {expected}" in (train(precision="auto") / "config.yaml").read_text()
+    settings = {"precision": "auto", "hidden_units": units, "batch_size": 128}
+    assert make(**settings).settings.precision == expected
+    assert f"precision: {expected}" in (train(steps=12, **settings) / "config.yaml").read_text()
 
 
 @pytest.mark.parametrize(("capability", "expected"), [((7, 5), "float32"), ((9, 0), "bfloat16")])
 def test_auto_picks_bfloat16_only_on_a_gpu_that_has_it(capability, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-    assert fast.best_precision(torch.device("cuda")) == expected
+    assert fast.best_precision(torch.device("cuda"), 8, 16) == expected
 
 
 @pytest.mark.slow

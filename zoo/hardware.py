@@ -47,9 +47,10 @@ def useful_threads(values: dict[str, Any]) -> int:
 def resolve(config: Config) -> Config:
     """Replace each `auto` that depends on the machine."""
     values = {**config.flat(), "device": find_device(config.run.device)}
+    sizes = values["batch_size"], values["hidden_units"]
     choices = {
         "threads": min(useful_threads(values), free_cores()),
-        "precision": fast.best_precision(torch.device(values["device"])),
+        "precision": fast.best_precision(torch.device(values["device"]), *sizes),
     }
     return config.changed(**values | {k: v for k, v in choices.items() if values[k] == "auto"})
 

@@ -6,3 +6,4 @@ steps: 40_000
 replay_ratio: 8
 adam_eps: 1.0e-8
 threads: 1
+precision: float32
