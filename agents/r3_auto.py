@@ -48,12 +48,13 @@ class R3Auto(SRSAC):
     looks_ahead = True
 
     def diverged(self, critic: Part) -> bool:
-        """Whether mean |Q| is over twice what the largest reward and entropy bonus could give."""
+        """Whether mean |Q| has grown by twice what the largest reward and entropy bonus allow."""
         s = self.settings
-        values = critic.network(self.probe(critic, s.reset_batch_size).inputs)
+        inputs = self.probe(critic, s.reset_batch_size).inputs
+        growth = critic.network(inputs).abs().mean() - critic.initial(inputs).abs().mean()
         reward = self.buffer.rewards.abs().max()
         bonus = s.initial_temperature * self.action_size * math.log(2)
-        return bool((1 - s.discount) * values.abs().mean() > 2 * (reward + bonus))
+        return bool((1 - s.discount) * growth > 2 * (reward + bonus))
 
     def intervene(self) -> Report:
         if not any(self.diverged(part) for part in self.chosen if part.name == "critic"):

@@ -136,6 +136,14 @@ def test_it_starts_again_only_beyond_twice_the_largest_possible_value(share, sig
         assert torch.equal(agent.critic.target[-1].weight, head.weight)
 
 
+def test_the_initial_values_do_not_count_as_diverged_where_rewards_are_sparse():
+    agent = make("r3-auto", initial_temperature=1e-6)
+    agent.buffer.rewards.zero_()
+    agent.update()
+    agent.critic.network.load_state_dict(agent.critic.initial.state_dict())
+    assert "restarted" not in agent.intervene_now()
+
+
 def test_diverged_critics_that_it_may_not_reset_do_not_restart_the_actor():
     agent = trained(networks="actor")
     agent.critic.network[-1].bias.data.fill_(1e9)

@@ -44,7 +44,7 @@ SIZES = {  # runs, and their updates
     "adalin-ablation": (45, 45 * 50 * 400 * 75),
     "comparison-reduced": (48, 48 * 7_800 * 16),
     "r3-period-reduced": (32, 32 * 7_800 * 16),
-    "r3-auto-reduced": (32, 32 * 7_800 * 16),
+    "r3-auto-reduced": (40, 40 * 7_800 * 16),
     "r3-reference-reduced": (40, 40 * 7_800 * 16),
     "injection-reduced": (32, 32 * 7_800 * 16),
     "redo-scores-reduced": (8, 8 * 7_800 * 16),

@@ -1,4 +1,5 @@
-# `r3-auto` against its rivals from `comparison-reduced` and `r3-period-reduced`, on other seeds.
+# `r3-auto` against its rivals, on seeds that had no part in its design. The fixed β are the best of
+# `r3-period-reduced`, and one near those that `r3-auto` chooses.
 env: HalfCheetah-v5
 seed: [20, 21, 22, 23, 24, 25, 26, 27]
 steps: 8_000
@@ -17,4 +18,4 @@ variants:
   - agent: sac
   - {agent: sr-sac, period: 32_000}
   - {agent: r3-init, period: 16_000, beta: 1}
-  - {agent: r3-auto, period: 3_200}
+  - {agent: [r3-init, r3-auto], period: 3_200, beta: 0.1}
