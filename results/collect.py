@@ -1,7 +1,8 @@
-"""Copies the finished runs of sweeps into the small tables beside this file.
+"""Writes the small tables beside this file from the finished runs of whole sweeps.
 
 For each sweep's folder NAME, there is one for the curves, in the form that `zoo report` reads, one
 for the interventions, and one for the plasticity measures at the first and the last evaluation.
+A sweep with `inspect` has one more, with each unit's score.
 """
 
 from pathlib import Path
@@ -31,6 +32,12 @@ def resets(groups: list[Group]) -> pd.DataFrame:
     return table.groupby(list(table)[:3], sort=False).agg(summary).reset_index()
 
 
+def units(sweep: Path) -> pd.DataFrame:
+    files = sorted(sweep.glob("report/inspect/*/*/units.csv"))
+    pieces = [pd.read_csv(f).assign(seed=int(f.parent.name.removeprefix("seed-"))) for f in files]
+    return pd.concat(pieces)[["seed", "network", "layer", "score"]] if files else pd.DataFrame()
+
+
 @click.command(help=__doc__)
 @click.argument("sweeps", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 def main(sweeps: tuple[Path, ...]) -> None:
@@ -41,6 +48,7 @@ def main(sweeps: tuple[Path, ...]) -> None:
             "curves": tables.every_curve(groups).drop(columns=["finished", "source"]),
             "resets": resets(groups),
             "layers": layers[layers[x].isin([layers[x].min(), layers[x].max()])],
+            "units": units(sweep),
         }
         for name, table in found.items():
             if len(table):
