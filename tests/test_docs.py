@@ -2,7 +2,6 @@
 
 import os
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -52,9 +51,9 @@ def test_every_agent_and_setting_is_documented():
 
 
 def test_the_results_page_has_the_figures_of_the_stored_tables():
-    claims = runpy.run_path(str(ROOT / "results" / "claims.py"))
+    printed = subprocess.check_output([sys.executable, ROOT / "results" / "claims.py"], text=True)
     lines = (ROOT / "docs" / "results.md").read_text().splitlines()
-    assert not {*claims["claims"](), *claims["methods"]()} - set(lines)
+    assert "holds" in printed and not set(printed.splitlines()) - set(lines)
 
 
 @pytest.mark.parametrize("table", sorted(ROOT.glob("results/*-curves.csv")), ids=lambda t: t.name)
