@@ -1,9 +1,10 @@
 """R3 with no β to tune. This is Plasticity Zoo's own method, not the paper's.
 
 At each reset a network's dead units are recycled. Then its last hidden layer moves as far toward
-its initial weights as a budget on the rise of the network's loss allows, judged on a second batch.
-Where the task has just changed, the loss is high whatever the weights, and the layer forgets
-freely. Critics whose values have diverged hold nothing worth keeping: then the agent starts again.
+its initial weights as a budget on the rise of the network's loss allows, judged on a second
+batch. Where the task has just changed, the loss is high whatever the weights, and the layer
+forgets freely. Critics whose values have diverged hold nothing worth keeping: then the agent
+starts again.
 As one file: `zoo export r3-auto -o r3_auto.py`.
 """
 
