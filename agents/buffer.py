@@ -43,7 +43,7 @@ class ReplayBuffer:
     @property
     def rewards(self) -> Tensor:
         """A view of all that are stored."""
-        return self.rows[: len(self)].split(self.widths, -1)[2]
+        return self.rows[: len(self), sum(self.widths[:2])]
 
     def state_dict(self) -> dict[str, Any]:
         # torch.save writes a view's whole storage. Through NumPy, the filled rows become a

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 
 from .bounds import Count
-from .learner import Part
+from .learner import Part, Report
 from .method import Periodic
 
 
@@ -30,8 +30,9 @@ class SRSAC(Periodic):
 
     settings: Settings
 
-    def reset(self, part: Part) -> None:
+    def reset(self, part: Part) -> Report | None:
         reset_layers(part, len(part.network.layers), self.reset_generator)
         if part.name == "actor":  # The temperature belongs to the policy.
             self.log_temperature.fill_(math.log(self.settings.initial_temperature))
             self.temperature_optimizer.forget([self.log_temperature])
+        return None
