@@ -50,13 +50,14 @@ def spread(values: pd.Series, style: str = ",.0f") -> str:
 
 def r3_claims() -> Rows:
     main = "comparison"
-    for claim, other in (("R3 beats plain SAC", "sac"), ("R3 learns faster than ReDo", "redo")):
-        for beta in BETAS:
-            gain = area(main, "r3-init", beta=beta) - area(main, other)
-            yield row(claim, f"β = {beta} less `{other}`", main, gain)
-        if other == "sac":
-            gain = area("walker", "r3-init") - area("walker", "sac")
-            yield row(claim, "β = 1 less `sac`", "walker", gain)
+    r3 = {beta: area(main, "r3-init", beta=beta) for beta in BETAS}
+    sac, redo = area(main, "sac"), area(main, "redo")
+    for beta in BETAS:
+        yield row("R3 beats plain SAC", f"β = {beta} less `sac`", main, r3[beta] - sac)
+    gain = area("walker", "r3-init") - area("walker", "sac")
+    yield row("R3 beats plain SAC", "β = 1 less `sac`", "walker", gain)
+    for beta in BETAS:
+        yield row("R3 learns faster than ReDo", f"β = {beta} less `redo`", main, r3[beta] - redo)
     claim = "R3 loses less at a reset than SR-SAC"
     for beta in BETAS:
         labels = f"r3-init, period=3200, beta={beta}", "sr-sac, period=32000"
@@ -89,10 +90,11 @@ def reference_claims() -> Rows:
 
 def injection_claims() -> Rows:
     scale = "injection"
-    actor = area(scale, "injection-actor")
-    yield row("The actor's injection helps", "less `sac`", scale, actor - area(scale, "sac"))
+    sac = area(scale, "sac")
+    gain = area(scale, "injection-actor") - sac
+    yield row("The actor's injection helps", "less `sac`", scale, gain)
     for other in ("critic", "both"):
-        gain = area(scale, f"injection-{other}") - area(scale, "sac")
+        gain = area(scale, f"injection-{other}") - sac
         yield row(f"`injection-{other}` does not help", "less `sac`", scale, gain, below=True)
 
 
