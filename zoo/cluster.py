@@ -16,7 +16,8 @@ from typing import Any
 
 from . import pool
 from .errors import Interrupted, ZooError
-from .pool import Failures, Order
+from .orders import Order
+from .pool import Failures
 from .signals import Signals
 
 Options = dict[str, Any]

@@ -10,11 +10,12 @@ from typing import Any, ClassVar
 
 import torch
 
-from . import catalog, checkpoint, folder, hardware, measures, provenance, yamlfile
+from . import checkpoint, folder, hardware, measures, provenance, yamlfile
 from .config import Config
 from .envs import EnvError
 from .envs.environment import global_generators_kept
 from .errors import Interrupted, ZooError
+from .identity import Identity
 from .logs import Logs
 from .progress import Progress
 from .signals import Signals, Stop
@@ -37,7 +38,7 @@ class Job:
         self.branched_from: dict[str, Any] | None = None
         self.new = True
         self.next_save = 0.0
-        self.agent_hash = catalog.file_hash(config.agent)
+        self.code = Identity(config)
 
     # A kind of run supplies these.
 
@@ -98,6 +99,7 @@ class Job:
                 provenance.write(
                     path,
                     self.config,
+                    self.code,
                     branched_from=self.branched_from,
                     data_checksum=self.data_checksum,
                 )
@@ -184,7 +186,7 @@ class Job:
         return {
             "config": yamlfile.dump(self.config.flat()),
             "machine": hardware.fingerprint(self.config),
-            "agent_file_sha256": self.agent_hash,
+            **self.code.state(),
         }
 
     def checked_metrics(self) -> dict[str, float]:

@@ -16,10 +16,11 @@ from typing import Any
 
 import torch
 
-from . import catalog, folder, hardware, launch, neighbours
+from . import folder, hardware, launch, neighbours
 from .config import Config
 from .envs.environment import global_generators, set_global_generators
-from .errors import Interrupted, ZooError, explained
+from .errors import Interrupted, ZooError
+from .orders import Order, turns
 from .progress import Progress
 from .signals import Signals
 from .stored import StoredRun
@@ -30,32 +31,16 @@ STOPPED = "A signal stopped it, after a checkpoint."
 Failures = dict[Path, str]
 
 
-@dataclasses.dataclass(frozen=True)
-class Order:
-    """A run to bring to its end, as data that can go to another process or machine."""
-
-    values: dict[str, Any]
-    folder: Path
-    label: str
-    source: StoredRun | None = None
-    resumes: bool = False  # whether a run that is already in the folder is this one
-
-
-def turns(order: Order, signals: Signals) -> Iterator[None]:
-    progress = Progress(label=order.label)
-    with explained():
-        config = launch.from_flat(order.values)
-        if order.resumes and (order.folder / folder.CONFIG).exists():
-            own_agent = config.agent if catalog.agent_file(config.agent) else None
-            own_env = config.task if ":" in config.task else None
-            moved: dict[str, Any]
-            moved = {key: order.values[key] for key in ("device", "data") if key in order.values}
-            opened = launch.resumed(order.folder, moved, progress, own_agent, own_env)
-        else:
-            opened = launch.started(config, order.folder, progress, order.source)
-        with opened as job:
-            job.signals = signals
-            yield from job.turns()
+def check(orders: list[Order], configs: dict[Path, Config], local: bool) -> None:
+    """Try one seed of each setting, so that bad input is refused before anything starts."""
+    for order in {order.folder.parent: order for order in orders}.values():
+        config = configs[order.folder] if local else configs[order.folder].changed(device="cpu")
+        try:
+            launch.checked_job(config, Progress(quiet=True)).close()
+        except ZooError:
+            raise
+        except Exception:  # noqa: BLE001 - a fault in a user's code fails its own runs only
+            continue
 
 
 def take_turns(orders: list[Order], signals: Signals) -> Iterator[tuple[Path, str | None]]:

@@ -10,9 +10,10 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from . import catalog, hardware
+from . import hardware
 from .config import Config
 from .folder import PROVENANCE, write_text
+from .identity import Identity
 
 PACKAGES = ("plasticity-zoo", "torch", "numpy", "gymnasium", "shimmy", "dm_control", "mujoco")
 
@@ -27,7 +28,7 @@ def git_commit(folder: Path) -> str | None:
     return None
 
 
-def write(folder: Path, config: Config, **origins: object) -> None:
+def write(folder: Path, config: Config, code: Identity, **origins: object) -> None:
     record = {
         "started": datetime.datetime.now().astimezone().isoformat(timespec="seconds"),
         "command": shlex.join(sys.argv),
@@ -38,7 +39,7 @@ def write(folder: Path, config: Config, **origins: object) -> None:
             "python": platform.python_version(),
             **{name: metadata.version(name) for name in PACKAGES},
         },
-        "agent_file_sha256": catalog.file_hash(config.agent),
+        **code.state(),
         **origins,
     }
     write_text(folder / PROVENANCE, json.dumps(record, indent=2) + "\n")

@@ -7,6 +7,7 @@ from typing import Any
 from . import checkpoint, cluster, experiment, folder, launch, pool, yamlfile
 from .config import Config
 from .errors import Interrupted, ZooError
+from .orders import Order
 from .progress import Progress
 from .settings import INCIDENTAL_KEYS
 
@@ -49,18 +50,6 @@ def listing(runs: dict[Path, Config], states: dict[Path, str]) -> list[str]:
     return lines
 
 
-def check(orders: list[pool.Order], configs: dict[Path, Config], local: bool) -> None:
-    """Try one seed of each setting, so that bad input is refused before anything starts."""
-    for order in {order.folder.parent: order for order in orders}.values():
-        config = configs[order.folder] if local else configs[order.folder].changed(device="cpu")
-        try:
-            launch.checked_job(config, Progress(quiet=True)).close()
-        except ZooError:
-            raise
-        except Exception:  # noqa: BLE001 - a fault in a user's code fails its own runs only
-            continue
-
-
 def sweep(
     name: str,
     overrides: dict[str, Any],
@@ -74,7 +63,7 @@ def sweep(
     runs = {out / path: config for path, config in plan.runs.items()}
     states = {path: status(path, config) for path, config in runs.items()}
     orders = [
-        pool.Order(config.flat(), path, str(path.relative_to(out)), resumes=True)
+        Order(config.flat(), path, str(path.relative_to(out)), resumes=True)
         for path, config in runs.items()
         if states[path] != "finished"
     ]
@@ -83,12 +72,12 @@ def sweep(
         f"{len(runs):,} runs with {updates:,} updates; {len(runs) - len(orders):,} are finished"
     )
     if dry_run:
-        print("\n".join([*listing(runs, states), counts]))
+        Progress().say("\n".join([*listing(runs, states), counts]))
         return
     carry_out = cluster.backend(on, options)
     folder.check_free(out)
-    check(orders, runs, on == "local")
-    print(f"{plan.name}: {counts}. They are in {out}", flush=True)
+    pool.check(orders, runs, on == "local")
+    Progress().say(f"{plan.name}: {counts}. They are in {out}")
     try:
         failures = carry_out(orders, out) if orders else {}
     except Interrupted as stop:
@@ -106,6 +95,6 @@ def sweep(
         for path in (path for path in begun if plan.inspect and path not in failures):
             place = out / "report" / "inspect" / path.relative_to(out)
             figures[str(path.relative_to(out))] = inspect([path], place, [])
-        print(f"Report: {write_report(begun, out / 'report', plan.name, figures)}")
+        Progress().say(f"Report: {write_report(begun, out / 'report', plan.name, figures)}")
     if failures:
         raise ZooError(pool.failure_summary(failures, len(runs)))

@@ -1,0 +1,40 @@
+"""A run as data that another process or machine can carry out."""
+
+import dataclasses
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from . import catalog, folder, launch
+from .errors import explained
+from .progress import Progress
+from .signals import Signals
+from .stored import StoredRun
+
+
+@dataclasses.dataclass(frozen=True)
+class Order:
+    """A run to bring to its end, as data that can go to another process or machine."""
+
+    values: dict[str, Any]
+    folder: Path
+    label: str
+    source: StoredRun | None = None
+    resumes: bool = False  # whether a run that is already in the folder is this one
+
+
+def turns(order: Order, signals: Signals) -> Iterator[None]:
+    progress = Progress(label=order.label)
+    with explained():
+        config = launch.from_flat(order.values)
+        if order.resumes and (order.folder / folder.CONFIG).exists():
+            own_agent = config.agent if catalog.agent_file(config.agent) else None
+            own_env = config.task if ":" in config.task else None
+            moved: dict[str, Any]
+            moved = {key: order.values[key] for key in ("device", "data") if key in order.values}
+            opened = launch.resumed(order.folder, moved, progress, own_agent, own_env)
+        else:
+            opened = launch.started(config, order.folder, progress, order.source)
+        with opened as job:
+            job.signals = signals
+            yield from job.turns()
