@@ -14,8 +14,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from . import origins, pinning
 from .agents import AGENTS
 from .errors import ZooError, unknown
+from .sources import AGENT_FILE
 
 Vector = NDArray[np.float32]
 
@@ -74,11 +76,6 @@ def agent_file(agent: str) -> Path | None:
     return Path(path).expanduser() if path.endswith(".py") else None
 
 
-def file_hash(agent: str) -> str | None:
-    path = agent_file(agent)
-    return hashlib.sha256(path.read_bytes()).hexdigest() if path else None
-
-
 def built_in(agent: str) -> str:
     name = agent.lower().replace("_", "-")
     if name not in AGENTS:
@@ -102,15 +99,15 @@ def find(agent: str | Path | type) -> tuple[str, Any]:
 
 def class_in(path: Path, wanted: str) -> type:
     """The named class or else the one agent in the file that nothing in it subclasses."""
-    if not path.is_file():
+    if not path.is_file() and not pinning.held(str(path)):
         raise ZooError(f"There is no agent file {path}.")
+    code = origins.of_file(path)
     module = types.ModuleType(f"zoo_agent_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
-    if str(path.parent) not in sys.path:  # for the files beside it
-        sys.path.append(str(path.parent))
     try:
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        with pinning.pinned(code):
+            pinning.Loader(module.__name__, code.sources[AGENT_FILE]).exec_module(module)
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(path)]
@@ -127,6 +124,7 @@ def class_in(path: Path, wanted: str) -> type:
     else:
         found = [kind for kind in agents if not agents & set(kind.__subclasses__())]
     if len(found) == 1:
+        origins.from_files[found[0]] = origins.completed(code)
         return found[0]
     if not agents:
         raise ZooError(f"{path} defines no agent. Subclass zoo.agents.sac.SAC, or another agent.")

@@ -1,18 +1,18 @@
 """Puts a run's settings together: the dataclasses, the packaged YAML, a file, then the flags."""
 
-import contextlib
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from . import catalog, yamlfile
+from . import catalog, factory, origins, yamlfile
 from .agents import AGENTS
 from .envs import registry
 from .errors import ZooError, explained, unknown
 from .listing import HYPERPARAMS
 from .settings import TrainSettings, checked, keys
+from .sources import Code
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,12 @@ class Config:
     learner: Any
     agent_class: Any
     factory: registry.Factory | None = None
+    agent_code: Code = field(default_factory=Code)
+    env_code: Code = field(default_factory=Code)
+
+    @property
+    def codes(self) -> tuple[Code, Code]:
+        return self.agent_code, self.env_code
 
     @property
     def agent(self) -> str:
@@ -74,7 +80,22 @@ def assemble(
                 owners = []
             note = f"It belongs to {', '.join(owners)}." if owners else "`zoo config` lists all."
             raise unknown(f"setting of {next(iter(names.values()))} called", key, known, note)
-    return Config(names, checked(run_class, values), checked(learner_class, values), agent_class)
+    run, learner = checked(run_class, values), checked(learner_class, values)
+    code = origins.of_agent(next(iter(names.values())), agent_class)
+    return Config(names, run, learner, agent_class, agent_code=code)
+
+
+def with_env_code(config: Config) -> Config:
+    """`config` with the user's part in its environment. This may run that part."""
+    if config.supervised:
+        return config
+    if config.factory:
+        return dataclasses.replace(config, env_code=factory.examined(config.factory)[1])
+    code = origins.of_environment(config.task, config.agent_code, config.run.seed)
+    # The agent's functions can now import from the environment's folder too.
+    return dataclasses.replace(
+        config, agent_code=origins.completed(config.agent_code), env_code=code
+    )
 
 
 def packaged(files: list[Path], agent_class: Any) -> dict[str, Any]:
@@ -112,9 +133,7 @@ def train_config(
     if isinstance(env, str):
         name = known = environment_name(env)
     elif callable(env):
-        with contextlib.closing(env()) as example:
-            spec = example.unwrapped.spec
-        known = spec.id if spec else ""
+        known, code = factory.examined(env)
         known = task[1] if (task := registry.CONTROL_ID.fullmatch(known)) else known
         name = f"<factory {known}>" if known else "<factory>"
     else:
@@ -122,6 +141,8 @@ def train_config(
     values = merged(packaged(environment_files(known), agent_class), *layers)
     names = {"agent": agent, "env": name}
     config = assemble(names, agent_class, TrainSettings, agent_class.Settings, values)
-    if callable(env) and config.run.env_kwargs:
+    if isinstance(env, str):
+        return with_env_code(config)
+    if config.run.env_kwargs:
         raise ZooError("env_kwargs does not reach a factory. Pass the arguments inside it.")
-    return dataclasses.replace(config, factory=env if callable(env) else None)
+    return dataclasses.replace(config, factory=env, env_code=code)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from . import catalog, folder, launch, yamlfile
+from . import catalog, folder, identity, launch, yamlfile
 from .config import Config, environment_name
 from .envs import datasets
 from .envs.registry import loosely
@@ -36,8 +36,10 @@ def run_folder(config: Config) -> Path:
     values = {k: v for k, v in config.flat().items() if k not in defaults or v != defaults[k]}
     ignored = {"seed", *INCIDENTAL_KEYS} - {"snapshot_every"}
     values = {key: value for key, value in values.items() if key not in ignored}
-    if source := catalog.file_hash(config.agent):
-        values[next(iter(config.names))] = source, config.agent_class.__name__
+    if config.agent_code.sources:  # By its content, so that the project may be moved.
+        values[next(iter(config.names))] = config.agent_class.__name__
+    if code := identity.labels(identity.record(config)):
+        values["user's code"] = code
     if values.get("data"):
         values["data"] = datasets.load(config.run.dataset, config.run.data).checksum
     return Path(folder.safe_name(*launch.label(config), digest(values)), f"seed-{config.run.seed}")

@@ -5,20 +5,20 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from . import catalog, continual, folder, hardware, runner, yamlfile
+from . import catalog, continual, folder, hardware, identity, provenance, runner
 from .agents.learner import seeded
 from .agents.sac import SAC
-from .config import Config, train_config
+from .config import Config, train_config, with_env_code
 from .continual_config import continual_config
+from .defaults import without_later_defaults
 from .envs.environment import global_generators_kept
 from .errors import ZooError
 from .job import Job
+from .pinning import pinned
 from .progress import Progress
-from .settings import INCIDENTAL_KEYS, RECORDING_KEYS, TrainSettings, digest, keys
+from .settings import INCIDENTAL_KEYS, TrainSettings, digest, keys
 from .stored import SHAPE_KEYS, AgentChoice, EnvChoice, StoredRun
 
-# Results do not depend on these.
-HARMLESS_KEYS = (*RECORDING_KEYS, "steps", "tasks", "data", "agent", "method")
 FOR_ANOTHER_DEVICE = {"precision": "auto", "threads": "auto"}
 UPDATES_THAT_REPAY_COMPILING = 5_000
 
@@ -55,10 +55,11 @@ def label(config: Config) -> tuple[str, str]:
 
 def checked_job(config: Config, progress: Progress, source: StoredRun | None = None) -> Job:
     """A job that is ready to start. Nothing has been written yet."""
-    job = new_job(resolved(config), progress)
-    if source:
-        branch(job, source)
-    job.state()  # An agent that cannot be saved is refused now.
+    with pinned(*config.codes):
+        job = new_job(resolved(config), progress)
+        if source:
+            branch(job, source)
+        job.state()  # An agent that cannot be saved is refused now.
     return job
 
 
@@ -71,7 +72,7 @@ def started(
         folder.check_free(out)
     job = checked_job(config, progress, source)
     job.folder = out or folder.new_folder(*label(config), f"seed{config.run.seed}")
-    with folder.owned(job.folder):
+    with folder.owned(job.folder), pinned(*config.codes):
         folder.check_free(job.folder)
         yield job
 
@@ -88,9 +89,10 @@ def resumed(
     stored = StoredRun(run)
     if stored.file.name != folder.CHECKPOINT:
         raise ZooError(f"A snapshot has no buffer to resume with. Resume the run, {stored.path}.")
-    with folder.owned(stored.path):
+    with folder.owned(stored.path), contextlib.ExitStack() as stack:
         state = None if killed_at_birth(stored) else stored.load(buffer=True)
-        config = stored.with_environment(stored.config(state, agent), env)
+        config = with_env_code(stored.with_environment(stored.config(state, agent), env))
+        stack.enter_context(pinned(*config.codes))
         if foreign := set(changes) - set(keys(config.run)):
             raise ZooError(f"A run of {config.agent} on {config.task} has no --{min(foreign)}.")
         before, config = config.run.device, config.changed(**changes)
@@ -108,6 +110,9 @@ def resumed(
             progress.say(f"Resuming at {job.position}.")
             if differences := inexact(job, state):
                 progress.say(f"No longer bit-exact with an unbroken run: {differences}.")
+            job.code.follow(state, job.config)
+            if not is_finished(state, job.config):
+                provenance.note_resume(stored.path, job.code)
         del state  # This unmaps the file.
         yield job
 
@@ -123,18 +128,26 @@ def killed_at_birth(stored: StoredRun) -> bool:
     return not stored.file.exists() and all(path.read_bytes().count(b"\n") <= 1 for path in tables)
 
 
+def is_finished(state: dict[str, Any], config: Config) -> bool:
+    if config.supervised:
+        return bool(state["task"] >= config.run.tasks)
+    return bool(state["reviewed"] >= config.run.steps)
+
+
 def inexact(job: Job, state: dict[str, Any]) -> str:
     """What has changed since a checkpoint, of all that the results depend on."""
     before, now = (
-        {
-            **yamlfile.parse(s["config"], "the checkpoint"),
-            **s["machine"],
-            "the agent file's hash": (s["agent_file_sha256"] or "")[:8],
-        }
-        for s in (state, job.identity())
+        identity.settings_in(s["config"]) | s["machine"] for s in (state, job.identity())
     )
-    changed = [key for key in now if key not in HARMLESS_KEYS and before.get(key) != now[key]]
-    return "; ".join(f"{key} was {before.get(key)} and is {now[key]}" for key in changed)
+    changed = [k for k in now if k not in identity.HARMLESS_KEYS and before.get(k) != now[k]]
+    found = [f"{key} was {before.get(key)} and is {now[key]}" for key in changed]
+    found += job.code.differences(state)
+    if lost := job.code.shared.lost(state.get("shared_state", {})):
+        found.append(
+            f"the run had changed {', '.join(lost)}, and a checkpoint holds no globals or class "
+            "attributes (keep such state on the agent, as self.name)"
+        )
+    return "; ".join(found)
 
 
 def branch_config(
@@ -144,11 +157,9 @@ def branch_config(
     state = source.of_an_agent().load(buffer=False)
     name, agent_class = catalog.find(agent)
     own = train_config(agent, env).learner
-    shared = set(keys(TrainSettings) + keys(SAC.Settings)) - {"compile"}
+    shared = set(keys(TrainSettings) + keys(SAC.Settings))
     shared |= set(keys(agent_class.Settings)) if name == source.values["agent"] else set()
     inherited = {key: value for key, value in source.values.items() if key in shared}
-    if source.values.get("compile"):
-        inherited["compile"] = True
     if not hardware.is_present(inherited["device"]):
         inherited["device"] = "auto"
     if own.adalin and not inherited.get("adalin"):
@@ -164,6 +175,14 @@ def branch_config(
     if config.run.steps <= state["step"]:
         raise ZooError(f"{source.path} is at step {state['step']:,}. Give --steps a later one.")
     return config
+
+
+def history(source: StoredRun) -> str:
+    """What the seeds of a source have in common, and no other run has."""
+    settings = {k: v for k, v in source.values.items() if k not in ("seed", *INCIDENTAL_KEYS)}
+    name = Path(source.values["agent"]).name
+    made = without_later_defaults(settings) | {"agent": name} | source.labels()
+    return f"{name} {digest(made)}"
 
 
 def branch(job: Job, source: StoredRun) -> None:
@@ -192,11 +211,9 @@ def branch(job: Job, source: StoredRun) -> None:
         state["episode"] = None
     state["logs"]["events"] = {}
     job.restore(state)
-    settings = {k: v for k, v in source.values.items() if k not in ("seed", *INCIDENTAL_KEYS)}
-    history = f"{Path(source.values['agent']).name} {digest(settings)} at {state['step']}"
     job.branched_from = {
         "run": str(source.path.resolve()),
         "step": state["step"],
-        "history": history,
+        "history": f"{history(source)} at {state['step']}",
     }
     job.progress.say(f"Branching from {source.path} at step {state['step']:,}.")

@@ -7,8 +7,10 @@ from typing import Any
 
 from . import catalog, folder, launch
 from .errors import explained
+from .pinning import check_unpinnable, pinned
 from .progress import Progress
 from .signals import Signals
+from .sources import Code
 from .stored import StoredRun
 
 
@@ -21,11 +23,19 @@ class Order:
     label: str
     source: StoredRun | None = None
     resumes: bool = False  # whether a run that is already in the folder is this one
+    # The user's code as it was when the order was made, which is what the run will import
+    codes: tuple[Code, ...] = ()
+
+    def __post_init__(self) -> None:
+        names = self.values.get("agent") or self.values["method"], self.values.get("env", "")
+        if not self.codes and (catalog.agent_file(names[0]) or ":" in names[1]):
+            object.__setattr__(self, "codes", launch.from_flat(self.values).codes)
 
 
 def turns(order: Order, signals: Signals) -> Iterator[None]:
     progress = Progress(label=order.label)
-    with explained():
+    with explained(), pinned(*order.codes) as pin:
+        check_unpinnable(*order.codes)
         config = launch.from_flat(order.values)
         if order.resumes and (order.folder / folder.CONFIG).exists():
             own_agent = config.agent if catalog.agent_file(config.agent) else None
@@ -37,4 +47,4 @@ def turns(order: Order, signals: Signals) -> Iterator[None]:
             opened = launch.started(config, order.folder, progress, order.source)
         with opened as job:
             job.signals = signals
-            yield from job.turns()
+            yield from pin.taking_turns(job.turns())

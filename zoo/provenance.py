@@ -9,11 +9,13 @@ import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from . import hardware
 from .config import Config
+from .errors import ZooError
 from .folder import PROVENANCE, write_text
-from .identity import Identity
+from .identity import Identity, labels
 
 PACKAGES = ("plasticity-zoo", "torch", "numpy", "gymnasium", "shimmy", "dm_control", "mujoco")
 
@@ -39,7 +41,28 @@ def write(folder: Path, config: Config, code: Identity, **origins: object) -> No
             "python": platform.python_version(),
             **{name: metadata.version(name) for name in PACKAGES},
         },
-        **code.state(),
+        **code.origin(),
         **origins,
     }
+    save(folder, record)
+
+
+def save(folder: Path, record: dict[str, Any]) -> None:
     write_text(folder / PROVENANCE, json.dumps(record, indent=2) + "\n")
+
+
+def read(folder: Path) -> dict[str, Any]:
+    path = folder / PROVENANCE
+    try:
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except (ValueError, TypeError) as error:
+        raise ZooError(f"{path} is damaged ({error}). Restore it, or delete it.") from error
+
+
+def note_resume(folder: Path, code: Identity) -> None:
+    """Reports open no checkpoint, so they learn here that a run went on as another."""
+    record = read(folder)
+    # A run that was stored before its imports were recorded stays one with its fellow seeds.
+    stale = "agent_code" in record and labels(record) != labels(code.record)
+    if code.earlier or record.get("earlier") or stale:
+        save(folder, record | code.origin())

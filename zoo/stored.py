@@ -4,15 +4,15 @@ import contextlib
 import dataclasses
 import importlib.machinery
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from . import catalog, checkpoint, folder, yamlfile
+from . import catalog, checkpoint, folder, identity, pinning, provenance, sources, yamlfile
 from .config import Config, assemble, environment_name
 from .continual_config import assemble_continual, find_method
+from .defaults import with_defaults
 from .envs.registry import Factory
 from .errors import ZooError
 from .settings import TrainSettings
@@ -49,6 +49,17 @@ class StoredRun:
         for key in self.name_keys:
             if not isinstance(self.values.get(key), str):
                 raise ZooError(f"{self.path} is not a run: its config.yaml names no {key}.")
+
+    def provenance(self) -> dict[str, Any]:
+        return provenance.read(self.path)
+
+    def labels(self) -> dict[str, Any]:
+        """What tells this run from another with the same settings and seed."""
+        record = self.provenance()
+        found = identity.provenance_labels(record, with_defaults(self.values))
+        if history := (record.get("branched_from") or {}).get("history"):
+            found["from"] = history
+        return found
 
     def of_an_agent(self) -> "StoredRun":
         if self.supervised:
@@ -103,11 +114,13 @@ class StoredRun:
                 raise ZooError(
                     f"The agent {path} may have come with the run, and was not run. {remedy}"
                 )
-            if not path.is_file() or path != path.resolve():
+            code = pinning.held(str(path))
+            file = code.sources[sources.AGENT_FILE] if code else sources.read(path)
+            if not file or path != path.resolve():
                 raise ZooError(
                     f"The agent file {path} was moved or deleted since training. {remedy}"
                 )
-            if state and catalog.file_hash(name) != state["agent_file_sha256"]:
+            if state and not identity.is_same_agent_file(state, file):
                 raise ZooError(f"The agent file {path} was edited since training. {remedy}")
         return (find_method if self.supervised else catalog.find)(name)
 
@@ -134,7 +147,7 @@ class StoredRun:
                 "This run's environment came from a Python function. Pass it again: "
                 "zoo.evaluate(run, env=factory), or zoo.resume(run, env=factory)."
             )
-        if ":" in name and self.brought(name.rpartition(":")[0]):
+        if ":" in name and self.brought(name.rpartition(":")[0], config.agent_code.folders):
             raise ZooError(
                 f"The environment {name} is code that came with the run, and was not run. "
                 f"If you trust it, add --env {name}."
@@ -142,11 +155,11 @@ class StoredRun:
         environment_name(name)
         return config
 
-    def brought(self, module: str) -> bool:
+    def brought(self, module: str, folders: tuple[str, ...]) -> bool:
         """Whether importing `module` could run a file from the run's folder, or from one that
         holds the run. Nothing is imported to find out."""
         run, here = self.path.resolve(), Path.cwd()
-        search = [*(entry for entry in sys.path if entry), str(here)]
+        search = [entry for entry in sources.search_path([*folders, str(here)]) if entry]
         importlib.invalidate_caches()
         spec = importlib.machinery.PathFinder.find_spec(module.partition(".")[0], search)
         places = [*(spec.submodule_search_locations or [spec.origin or ""])] if spec else []

@@ -1,43 +1,49 @@
 """Brings all runs of an experiment to their end, and writes its report."""
 
 import contextlib
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from . import checkpoint, cluster, experiment, folder, launch, pool, yamlfile
+from . import checkpoint, cluster, experiment, folder, identity, launch, pool
 from .config import Config
+from .defaults import with_defaults
 from .errors import Interrupted, ZooError
 from .orders import Order
+from .pinning import pinned
 from .progress import Progress
 from .settings import INCIDENTAL_KEYS
+from .stored import StoredRun
 
 
 def status(path: Path, config: Config) -> str:
     if not (path / folder.CONFIG).exists():
         return "new"
-    stored, planned = yamlfile.read(path / folder.CONFIG), config.flat()
+    run, planned = StoredRun(path), config.flat()
+    stored = with_defaults(run.values)
+    remedy = "Move that run out of the sweep's folder, or choose another --out."
     for key in sorted({*stored} & {*planned} - {*INCIDENTAL_KEYS, "agent", "method", "data"}):
         wanted = list(planned[key]) if isinstance(planned[key], tuple) else planned[key]
         if wanted not in ("auto", stored[key]):
             raise ZooError(
-                f"{path} now has {key}: {stored[key]}, and the experiment has {wanted}. "
-                "Move that run out of the sweep's folder, or choose another --out."
+                f"{path} now has {key}: {stored[key]}, and the experiment has {wanted}. {remedy}"
             )
+    record = run.provenance()
+    other_code = "agent_code" in record and identity.edited(record, identity.record(config))
+    if other_code or record.get("earlier"):
+        raise ZooError(f"{path} was resumed with other code or other settings. {remedy}")
     try:
         state = checkpoint.load(path / folder.CHECKPOINT, buffer=False)
     except ZooError:
         return "resume"  # which starts it again, or says what is wrong
-    done = (
-        state["task"] >= config.run.tasks
-        if config.supervised
-        else state["reviewed"] >= config.run.steps
-    )
-    return "finished" if done else "resume"
+    return "finished" if launch.is_finished(state, config) else "resume"
 
 
 def listing(runs: dict[Path, Config], states: dict[Path, str]) -> list[str]:
     flats = [config.flat() for config in runs.values()]
-    seen = {key: {repr(flat[key]) for flat in flats if key in flat} for f in flats for key in f}
+    seen: dict[str, set[str]] = defaultdict(set)
+    for key, value in (item for flat in flats for item in flat.items()):
+        seen[key].add(repr(value))
     skipped = {"seed", "agent", "env", "method", "benchmark", *INCIDENTAL_KEYS}
     width = max(len(str(path)) for path in runs)
     lines = []
@@ -63,7 +69,7 @@ def sweep(
     runs = {out / path: config for path, config in plan.runs.items()}
     states = {path: status(path, config) for path, config in runs.items()}
     orders = [
-        Order(config.flat(), path, str(path.relative_to(out)), resumes=True)
+        Order(config.flat(), path, str(path.relative_to(out)), resumes=True, codes=config.codes)
         for path, config in runs.items()
         if states[path] != "finished"
     ]
@@ -94,7 +100,8 @@ def sweep(
         figures = {}
         for path in (path for path in begun if plan.inspect and path not in failures):
             place = out / "report" / "inspect" / path.relative_to(out)
-            figures[str(path.relative_to(out))] = inspect([path], place, [])
+            with pinned(*runs[path].codes):
+                figures[str(path.relative_to(out))] = inspect([path], place, [])
         Progress().say(f"Report: {write_report(begun, out / 'report', plan.name, figures)}")
     if failures:
         raise ZooError(pool.failure_summary(failures, len(runs)))

@@ -1,14 +1,14 @@
 """Reads the tables of run folders. Nothing of a run is executed, and no checkpoint is opened."""
 
 import io
-import json
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
-from .. import folder
+from .. import catalog, folder
+from ..defaults import with_defaults
 from ..errors import ZooError
 from ..settings import INCIDENTAL_KEYS
 from ..stored import StoredRun
@@ -64,19 +64,14 @@ def read_table(path: Path, needed: list[str]) -> pd.DataFrame:
 
 def read_run(path: Path) -> Run:
     stored = StoredRun(path)
-    kind, values = SUPERVISED if stored.supervised else RL, dict(stored.values)
+    kind, values = SUPERVISED if stored.supervised else RL, with_defaults(stored.values)
     agent, task, seed = values.pop(kind.agent), values.pop(kind.task), values.pop("seed", 0)
     settings = {key: value for key, value in values.items() if key not in INCIDENTAL_KEYS}
-    if (record := path / folder.PROVENANCE).exists():
-        try:
-            provenance = json.loads(record.read_bytes())
-        except ValueError as error:
-            raise ZooError(f"{record} is damaged ({error}). Restore it, or delete it.") from error
-        if digest := provenance.get("agent_file_sha256"):
-            agent, settings["file"] = Path(agent).name, digest[:8]
-        settings["from"] = (provenance.get("branched_from") or {}).get("history")
-        if checksum := provenance.get("data_checksum"):
-            settings["data"] = f"{checksum:08x}"
+    settings |= {"from": None} | stored.labels()
+    if catalog.agent_file(agent):
+        agent = Path(agent).name
+    if checksum := stored.provenance().get("data_checksum"):
+        settings["data"] = f"{checksum:08x}"
     curve = read_table(path / f"{kind.table}.csv", [kind.x, *kind.measures]).set_index(kind.x)
     return Run(
         kind,

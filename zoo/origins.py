@@ -1,0 +1,75 @@
+"""Finds the user's part in an agent and in an environment."""
+
+import contextlib
+import importlib
+import weakref
+from pathlib import Path
+
+import gymnasium as gym
+
+from . import factory
+from .describe import behaviour, is_foreign
+from .envs.environment import global_generators_kept
+from .pinning import held, pinned
+from .sources import AGENT_FILE, Code, Source, traced
+
+AGENT_CLASS = "the agent's class"
+# What each class that came from an agent's file was made of
+from_files: weakref.WeakKeyDictionary[type, Code] = weakref.WeakKeyDictionary()
+
+
+def of_file(path: Path) -> Code:
+    if code := held(str(path)):
+        return code
+    file = {AGENT_FILE: Source(path, path.read_bytes())}
+    return traced(Code(str(path), (str(path.parent),), file))
+
+
+def completed(code: Code) -> Code:
+    """With the modules that can be found only now that sys.path is longer."""
+    return held(code.name) or traced(code) if code.name else code
+
+
+def of_agent(name: str, kind: type) -> Code:
+    own = next((base for base in kind.__mro__ if not is_foreign(base)), None)
+    if own is None:
+        return Code()
+    if not name.startswith("<"):
+        return next((from_files[base] for base in kind.__mro__ if base in from_files), Code())
+    describe = behaviour(own)
+    return traced(Code(classes={AGENT_CLASS: describe(own)}), describe.modules, as_loaded=True)
+
+
+def of_environment(name: str, agent: Code, seed: int) -> Code:
+    """`name` is `module:Id`, or a name that is registered already."""
+    module = name.rpartition(":")[0]
+    if not module:
+        return of_registered(name, agent)
+    if code := held(module):
+        return code
+    code = traced(Code(module, (*agent.folders, str(Path.cwd()))), [module], agent.sources)
+    if any(source.imports.extends_path for source in code.sources.values()):
+        # Making the environment reports a failure, with its remedy.
+        with pinned(agent, code), global_generators_kept(seed), contextlib.suppress(Exception):
+            importlib.import_module(module)
+        code = traced(code, known=agent.sources)
+    return code
+
+
+def of_registered(name: str, agent: Code) -> Code:
+    """An id that the user's script, or a module that it imported, has registered."""
+    spec = gym.registry.get(name)
+    entry = spec and spec.entry_point
+    if not spec or not entry:
+        return Code()
+    module = entry.partition(":")[0] if isinstance(entry, str) else entry.__module__
+    if module in agent.sources or module.startswith("zoo_agent_"):
+        return Code()
+    with contextlib.suppress(Exception):  # Making the environment reports this too.
+        if module == "__main__" or traced(Code(), [module]).sources:
+            made = (
+                gym.envs.registration.load_env_creator(entry) if isinstance(entry, str) else entry
+            )
+            given = {**spec.kwargs, "max_episode_steps": spec.max_episode_steps}
+            return factory.described([made], given)
+    return Code()
