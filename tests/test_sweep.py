@@ -22,14 +22,17 @@ from helpers import (
     process,
     refused,
     rows,
+    saved,
     train,
 )
 
 import zoo
-from zoo import experiment, pool, yamlfile
+from zoo import experiment, yamlfile
 from zoo.config import train_config
 from zoo.listing import packaged_names
+from zoo.orders import Order
 from zoo.signals import Signals
+from zoo.worker import take_turns
 
 SIZES = {  # runs, and their updates
     "injection": (12, 12 * 90_000 * 16),
@@ -212,30 +215,34 @@ def test_runs_that_take_turns_in_one_process_equal_single_runs(compiled, device)
     settings["env_kwargs"] = {"randomness": "global"}
     runs = [("r3-new", 0), ("r3-new", 1), ("injection-critic", 2)]
     configs = [train_config(agent, TOY, TINY, settings, {"seed": seed}) for agent, seed in runs]
-    orders = [pool.Order(c.flat(), Path(f"run{c.run.seed}"), "label") for c in configs]
-    assert set(dict(pool.take_turns(orders, Signals())).values()) == {None}
+    orders = [Order(c.flat(), Path(f"run{c.run.seed}"), "label") for c in configs]
+    assert set(dict(take_turns(orders, Signals())).values()) == {None}
     for agent, seed in runs:
         assert_same_run(f"run{seed}", train(agent, seed=seed, **settings))
 
 
-def on_cluster(kind, command):
+def beside_cluster(kind, command, *words):
     needs = {"ray": ["ray"], "slurm": ["submitit"]}[kind]
     programs = ["unshare", "ip", *["slurmctld", "munged"] * (kind == "slurm")]
     if not all(map(importlib.util.find_spec, needs)) or not all(map(shutil.which, programs)):
         pytest.skip(f"needs {', '.join(needs + programs)}")
     if kind == "slurm" and os.geteuid():
         pytest.skip("Slurm's daemons need root")
-    settings = {"agent": "r3-new", "period": 7, "threads": 1}
-    # After a warning, the run must save by itself.
-    file = write(seed=[0, 1], checkpoint_minutes=1e-4 if "kill" in command else 5, **settings)
     path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-    result = subprocess.run(
-        [ROOT / "scripts" / f"with-{kind}", *ZOO, "sweep", file, "--on", kind],
+    return subprocess.run(
+        [ROOT / "scripts" / f"with-{kind}", *words],
         env={**os.environ, "TOY_COMMAND": command, "PATH": path},
         capture_output=True,
         text=True,
         timeout=400,
     )
+
+
+def on_cluster(kind, command):
+    settings = {"agent": "r3-new", "period": 7, "threads": 1}
+    # After a warning, the run must save by itself.
+    file = write(seed=[0, 1], checkpoint_minutes=1e-4 if "kill" in command else 5, **settings)
+    result = beside_cluster(kind, command, *ZOO, "sweep", file, "--on", kind)
     assert result.returncode == 0 and Path("struck").exists(), result.stdout + result.stderr
     assert len(folders("runs/mine")) == 2 and rows("runs/mine/report", "curves")
     for seed, run in enumerate(folders("runs/mine")):
@@ -246,6 +253,19 @@ def on_cluster(kind, command):
 @pytest.mark.slow
 def test_ray_tries_again_when_a_worker_is_killed():
     assert re.search("Resuming at step 2[45] ", on_cluster("ray", "kill -9 {pid}"))
+
+
+@pytest.mark.slow
+def test_ctrl_c_saves_every_run_on_ray():
+    file = write(seed=list(range(os.cpu_count() + 1)), steps=10**7, compile=False)
+    with_its_id = "sh", "-c", 'echo $$ >driver; exec "$@"', "sh"
+    words = *with_its_id, *ZOO, "sweep", file, "--on", "ray"
+    result = beside_cluster("ray", "kill -INT $(cat driver)", *words)
+    assert result.returncode == 130 and "same command" in result.stdout, result.stderr
+    steps = {run: saved(run)["step"] for run in folders("runs/mine")}
+    assert max(steps.values()) >= 20 and not list(Path("runs/mine").glob(".*"))
+    for run, step in steps.items():  # Nothing that was logged is beyond the checkpoint.
+        assert all(int(row["step"]) <= step for row in rows(run))
 
 
 @pytest.mark.slow

@@ -6,10 +6,11 @@ PyTorch is imported inside the functions, after a run has announced itself to it
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import neighbours, yamlfile
+from . import console, neighbours, yamlfile
 from .errors import explained
 from .progress import Progress
 
@@ -18,6 +19,12 @@ if TYPE_CHECKING:
     from .envs.registry import Factory
     from .policy import Policy
     from .stored import AgentChoice, EnvChoice, StoredRun
+
+
+@contextlib.contextmanager
+def training() -> Iterator[None]:
+    with explained(), console.forgiving(), neighbours.announced():
+        yield
 
 
 def as_path(path: str | Path | None) -> Path | None:
@@ -65,7 +72,7 @@ def train(
     environment. `config` is a YAML file, `source` a run to branch from, and any other keyword is a
     setting, such as `steps`, `seed` or `beta`.
     """
-    with explained(), neighbours.announced():
+    with training():
         from . import launch
 
         stored = as_run(source)
@@ -92,7 +99,7 @@ def train_continual(
     **settings: Any,
 ) -> Path:
     """Run a method on a supervised benchmark, and return the run's folder."""
-    with explained(), neighbours.announced():
+    with training():
         from . import launch
 
         chosen = configure_continual(method, benchmark, config, settings)
@@ -113,7 +120,7 @@ def resume(
 ) -> Path:
     """Go on with a run, to its end or to a later one. `agent` and `env` replace its own code."""
     changes = {"steps": steps, "tasks": tasks, "data": data, "device": device}
-    with explained(), neighbours.announced():
+    with training():
         from . import launch
 
         changes = {key: value for key, value in changes.items() if value is not None}
@@ -141,6 +148,18 @@ def evaluate(
     env: EnvChoice = None,
 ) -> list[float]:
     """The returns of the deterministic policy. By default, on the episodes of returns.csv."""
+    return score(run, episodes, seed, video, agent, env)[1]
+
+
+def score(
+    run: str | Path,
+    episodes: int | None = None,
+    seed: int | None = None,
+    video: str | Path | None = None,
+    agent: AgentChoice = None,
+    env: EnvChoice = None,
+) -> tuple[int, list[float]]:
+    """The step of the checkpoint that `evaluate` plays, and its returns."""
     from .evaluation import make_environment, play
     from .policy import Policy
     from .runner import check_spaces
@@ -159,4 +178,5 @@ def evaluate(
         with contextlib.closing(environment.env), recording(environment, file) as film:
             check_spaces(state, environment.spaces)
             policy = Policy(config, state)
-            return play(policy.agent, environment, s.eval_episodes, s.seed, s.eval_max_steps, film)
+            limits = s.eval_episodes, s.seed, s.eval_max_steps
+            return policy.step, play(policy.agent, environment, *limits, film)

@@ -1,13 +1,16 @@
 """Saves and loads checkpoints. Loading never runs code from the file."""
 
+import contextlib
+import copy
+import os
 import pickle
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
-from .errors import ZooError
+from .errors import ZooError, memory_explained
 from .folder import replacing
 
 FORMAT = 1
@@ -25,22 +28,38 @@ def save(path: Path, state: dict[str, Any]) -> None:
         ) from error
 
 
+def read(path: Path, file: BinaryIO) -> Any:
+    """What the open `file` holds. PyTorch maps a file only by its name, and a run that is still
+    training may give that name to a newer checkpoint at any moment."""
+    with contextlib.suppress(Exception):  # If the file itself is at fault, it fails again below.
+        state = torch.load(path, "cpu", weights_only=True, mmap=True)
+        if os.path.samestat(os.fstat(file.fileno()), path.stat()):
+            return state
+    file.seek(0)
+    return torch.load(file, "cpu", weights_only=True)
+
+
 def load(path: Path, buffer: bool = True) -> dict[str, Any]:
-    """The file is mapped into memory, so without `buffer` the transitions are never read."""
+    """The transitions are mapped from the file, so without `buffer` they are never read.
+
+    Nothing else keeps the file mapped, which on Windows would forbid the next save.
+    """
     if not path.is_file():
         raise ZooError(f"There is no checkpoint {path}.")
     try:
-        # This name stays with the open file when a run that is still training replaces `path`.
-        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
-            state = torch.load(f"/dev/fd/{file.fileno()}", "cpu", weights_only=True, mmap=True)
+        with memory_explained(), path.open("rb") as file, zipfile.ZipFile(file) as archive:
+            state = read(path, file)
             version = state["format"]
             if version != FORMAT:
                 raise ZooError(
                     f"{path} has format {version}, and this version reads format {FORMAT}. "
                     "Upgrade plasticity-zoo."
                 )
-            unread = {} if buffer else state["agent"].pop("buffer", {})
-            skipped = unread["observation"].untyped_storage().nbytes() if unread else 0
+            rows = state["agent"].pop("buffer", None)
+            state = copy.deepcopy(state)
+            if buffer and rows is not None:
+                state["agent"]["buffer"] = rows
+            skipped = rows["observation"].untyped_storage().nbytes() if rows and not buffer else 0
             for member in archive.infolist():  # PyTorch does not compare the checksums.
                 if member.file_size != skipped:
                     with archive.open(member) as stream:

@@ -1,7 +1,5 @@
 """The `zoo` command. Each command imports what it needs, so that help comes at once."""
 
-import contextlib
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,7 @@ import click
 
 import zoo
 
+from . import console
 from .errors import Interrupted, ZooError, explained
 
 Command = Callable[..., None]
@@ -26,6 +25,11 @@ PATH = UserPath()
 
 
 class Group(click.Group):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        console.use_utf8()
+        with console.forgiving():
+            return super().main(*arguments, **options)
+
     def invoke(self, context: click.Context) -> Any:
         try:
             with explained():
@@ -198,13 +202,17 @@ def evaluate(
     import json
     import statistics
 
-    with contextlib.redirect_stdout(sys.stderr):  # whatever the environment prints
-        returns = zoo.evaluate(run, video=video, agent=agent, env=env, **given(**flags))
-    mean, std = statistics.fmean(returns), statistics.pstdev(returns)
-    if as_json:
-        click.echo(json.dumps({"mean": mean, "std": std, "returns": returns}))
-    else:
-        click.echo(f"return {mean:.1f} ± {std:.1f} (mean ± sd of {len(returns)} episodes)")
+    from .api import score
+
+    with console.stdout_reserved() as stdout:
+        step, returns = score(run, video=video, agent=agent, env=env, **given(**flags))
+        mean, std = statistics.fmean(returns), statistics.pstdev(returns)
+        if as_json:
+            line = json.dumps({"mean": mean, "std": std, "returns": returns, "step": step})
+        else:
+            spread = f"mean ± sd of {len(returns)} episodes"
+            line = f"return {mean:.1f} ± {std:.1f} ({spread}) at step {step:,}"
+        click.echo(line, stdout)
 
 
 @main.command()

@@ -10,11 +10,12 @@ import signal
 import subprocess
 import sys
 import time
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from . import pool
+from . import console, folder, placement, pool, worker
 from .errors import Interrupted, ZooError
 from .orders import Order
 from .pool import Failures
@@ -40,10 +41,10 @@ def backend(on: str, options: Options) -> Callable[[list[Order], Path], Failures
 def batches(orders: list[Order], options: Options) -> tuple[list[list[Order]], int, int]:
     """The runs of each job, and its cores and GPUs. Only `device: cuda` asks for a GPU."""
     gpu = orders[0].values["device"].startswith("cuda")
-    size = options.pop("runs_per_job", pool.RUNS_PER_GPU if gpu else 1)
+    size = options.pop("runs_per_job", placement.RUNS_PER_GPU if gpu else 1)
     if not isinstance(size, int) or size < 1:
         raise ZooError("runs_per_job must be a whole number, at least 1.")
-    placed = [pool.placed(order, "cuda" if gpu else "cpu", 1) for order in orders]
+    placed = [placement.placed(order, "cuda" if gpu else "cpu", 1) for order in orders]
     jobs = math.ceil(len(placed) / size)
     cores = max(order.values["threads"] for order in placed) * (1 if gpu else size)
     print(f"{jobs} jobs, each with {cores} cores and {int(gpu)} GPUs", flush=True)
@@ -54,18 +55,18 @@ class SlurmJob:
     """Saves its runs when Slurm warns it, and then lets submitit put it back in the queue."""
 
     def __call__(self, orders: list[Order]) -> Failures:
-        warned = []
+        warned, signals = [], Signals()
 
         def stop(*_: object) -> None:
             warned.append(True)
-            signal.raise_signal(signal.SIGTERM)
+            signals.ask()
 
         # Slurm may warn every process of the job. The workers inherit that this one is ignored.
         requeue = signal.signal(signal.SIGUSR2, signal.SIG_IGN)
-        pool.fork_server()
+        pool.process_context()
         signal.signal(signal.SIGUSR2, stop)
         try:
-            return pool.run_locally(orders)
+            return pool.run_locally(orders, signals)
         except Interrupted:
             time.sleep(0 if warned else 2)  # At pre-emption the warning may follow the SIGTERM.
         finally:
@@ -96,6 +97,9 @@ def on_slurm(orders: list[Order], out: Path, options: Options) -> Failures:
     with signals.caught():
         while is_queued(array):
             time.sleep(3)
+            if signals.received and signal.Signals(signals.received).name == "SIGHUP":
+                message = f"The terminal is gone, and job {array} goes on. Let it end."
+                raise Interrupted(message, signals.received)
             if signals.received:
                 subprocess.run(["scancel", array], check=False)
                 raise Interrupted(f"Cancelled job {array}.", signals.received)
@@ -119,13 +123,22 @@ def lost(group: list[Order], job: Any) -> Failures:
     return {order.folder: message for order in group}
 
 
-def ray_task(orders: list[Order], directory: Path) -> Failures:
+def ray_task(orders: list[Order], directory: Path, permit: Path) -> Failures:
+    """The runs go on while the file `permit` exists. Ray's own way to cancel does not wait."""
+
+    def withdrawn() -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                permit.read_bytes()  # A network file system may answer `exists` from its cache.
+                time.sleep(0.2)
+
     os.chdir(directory)
     signals = Signals()
-    with signals.caught():
-        outcomes = dict(pool.take_turns(orders, signals))
-    if signals.received:  # Ray tries again after a worker dies, but not after an answer.
-        os._exit(1)
+    with console.forgiving(), signals.caught():
+        signals.ask_after(withdrawn)
+        outcomes = dict(worker.take_turns(orders, signals))
+    if signals.received and permit.exists():
+        os._exit(1)  # Ray tries again after a worker dies, but not after an answer.
     return {path: error for path, error in outcomes.items() if error}
 
 
@@ -140,11 +153,26 @@ def on_ray(orders: list[Order], out: Path, options: Options) -> Failures:
     except (ConnectionError, ValueError, TypeError, AssertionError) as error:
         raise ZooError(f"Ray did not take the runs: {error}") from error
     failures: Failures = {}
+    signals = Signals()
     with contextlib.ExitStack() as stack:
         stack.callback(ray.shutdown)
-        for answer, group in [(task.remote(group, Path.cwd()), group) for group in groups]:
-            try:
-                failures |= ray.get(answer)
-            except ray.exceptions.RayError as error:
-                failures |= {order.folder: str(error).strip().splitlines()[0] for order in group}
+        stack.enter_context(signals.caught())
+        out.mkdir(parents=True, exist_ok=True)
+        permit = out.absolute() / f".ray-{uuid.uuid4().hex}"
+        permit.touch()
+        stack.callback(permit.unlink, missing_ok=True)
+        pending = {task.remote(group, Path.cwd(), permit): group for group in groups}
+        while pending and not signals.repeated:
+            if signals.received:
+                permit.unlink(missing_ok=True)
+                if not any(folder.has_owner(o.folder) for each in pending.values() for o in each):
+                    break  # The tasks that are left have not begun.
+            for answer in ray.wait(list(pending), timeout=0.2)[0]:
+                group = pending.pop(answer)
+                try:
+                    failures |= ray.get(answer)
+                except ray.exceptions.RayError as error:
+                    failures |= {o.folder: str(error).strip().splitlines()[0] for o in group}
+    if signals.received:
+        raise pool.stopped(failures, len(orders), signals)
     return failures

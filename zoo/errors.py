@@ -2,11 +2,21 @@
 
 import contextlib
 import difflib
+import re
 from collections.abc import Iterable, Iterator
+
+# PyTorch and the system's loader have no class of their own for a failed allocation.
+NO_MEMORY = re.compile(
+    "allocate memory|out of memory|not enough memory|bad_alloc|map segment", re.I
+)
 
 
 class ZooError(Exception):
     """Bad input, or a run that cannot go on. The message names the cause and the remedy."""
+
+
+class OutOfMemory(ZooError):
+    """A run does not fit, or an allocation failed."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -29,11 +39,26 @@ def unknown(kind: str, name: object, known: Iterable[str], otherwise: str) -> Zo
 
 
 @contextlib.contextmanager
+def memory_explained() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError, ImportError, OSError) as error:
+        if not isinstance(error, MemoryError) and not NO_MEMORY.search(str(error)):
+            raise
+        cause = str(error).partition("\n")[0][:200] or type(error).__name__
+        raise OutOfMemory(
+            f"There is not enough memory ({cause}). Lower buffer_size, batch_size or "
+            "hidden_units, or give the process more memory."
+        ) from error
+
+
+@contextlib.contextmanager
 def explained(context: str = "") -> Iterator[None]:
-    """Report the faults of environments and of the file system as a ZooError."""
+    """Report the faults of environments, of the file system and of memory as a ZooError."""
     from .envs import EnvError
 
     try:
-        yield
+        with memory_explained():
+            yield
     except (EnvError, OSError) as error:
         raise ZooError(f"{context}: {error}" if context else str(error)) from error

@@ -3,8 +3,11 @@
 import contextlib
 import itertools
 import os
+import platform
 import re
 import shlex
+import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,10 +23,14 @@ PROVENANCE = "provenance.json"
 SNAPSHOTS = "snapshots"
 TABLES = ("returns", "interventions", "plasticity", "tasks")
 OWN_FILES = (CONFIG, CHECKPOINT, PROVENANCE, SNAPSHOTS, *(f"{name}.csv" for name in TABLES))
+OWNER = ".owner"  # names the process that holds the lock
+SECONDS_FOR_READERS = 30
 
 
 def quoted(path: Path) -> str:
-    return shlex.quote(str(path))
+    """The path as a word for this system's shell."""
+    words = [str(path)]
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
 
 
 def safe_name(*words: str) -> str:
@@ -71,26 +78,55 @@ def existing(run: str | Path) -> Path:
 def owned(folder: Path) -> Iterator[None]:
     """Hold the folder. The system frees the lock when the process ends, however it ends."""
     folder.mkdir(parents=True, exist_ok=True)
+    owner = folder.absolute() / OWNER
     try:
-        held = filelock.FileLock(folder.absolute() / ".lock").acquire(timeout=0)
+        held = filelock.FileLock(owner.with_name(".lock")).acquire(timeout=0)
     except filelock.Timeout as error:
-        raise ZooError(f"Another process is training in {folder}. Stop it, or wait.") from error
+        who = ""
+        with contextlib.suppress(OSError):
+            who = f" ({owner.read_text('utf-8')})"
+        raise ZooError(
+            f"Another process{who} is training in {folder}. Stop it, or wait."
+        ) from error
     with held:
-        yield
+        try:
+            owner.unlink(missing_ok=True)  # A downloaded run may have a link of this name.
+            owner.write_text(f"id {os.getpid()} on {platform.node()}", "utf-8")
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                owner.unlink()
+
+
+def has_owner(folder: Path) -> bool:
+    """Whether a process holds the folder, or held it until it was killed."""
+    return (folder / OWNER).exists()
+
+
+@contextlib.contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """Gives a name beside `path`. That file takes its place only when all is on the disk."""
+    partial = path.absolute().with_name(f".{path.name}.partial")
+    target = path.absolute()  # An environment may change the working directory.
+    try:
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        # Windows replaces no file that is open, as a checkpoint is while `zoo eval` reads it.
+        for _ in range(10 * SECONDS_FOR_READERS):
+            with contextlib.suppress(PermissionError):
+                partial.replace(target)
+                return
+            time.sleep(0.1)
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write beside `path`, and take its place only when all is on the disk."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with drafted(path) as partial, partial.open("wb") as file:
+        yield file
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,34 +1,82 @@
 """Resolves the `auto` settings for this machine, and refuses what the machine cannot run."""
 
-import contextlib
 import re
-from pathlib import Path
+import sys
+import warnings
 from typing import Any
 
-import psutil
 import torch
 
-from . import neighbours
+from . import memory, neighbours
 from .agents import fast
 from .config import Config
 from .errors import ZooError
 
 
+def gpus() -> dict[str, str]:
+    """Each GPU that PyTorch counts, with the reason why it cannot be used, or ""."""
+    build = f"PyTorch {torch.__version__}"
+    with warnings.catch_warnings(action="ignore"):  # PyTorch's own say the same, at length.
+        names = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+        if names and not torch.cuda.is_available():  # Counting does not start the driver.
+            reason = f"the NVIDIA driver is too old for {build}, or does not start"
+            return dict.fromkeys(names, f"{reason}. Update it, or install a build for its CUDA")
+        return {name: missing_kernels(index, build) for index, name in enumerate(names)}
+
+
+def missing_kernels(index: int, build: str) -> str:
+    """Machine code (sm_) runs on later GPUs of its generation, and PTX (compute_) on all later."""
+    major, minor = torch.cuda.get_device_capability(index)
+    found = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    codes = [(kind, (int(high), int(low))) for kind, high, low in found]
+    if not codes or any(
+        made <= (major, minor) and (kind == "compute" or made[0] == major) for kind, made in codes
+    ):
+        return ""
+    built = ", ".join(f"{high}.{low}" for high, low in sorted({made for _, made in codes}))
+    return (
+        f"{torch.cuda.get_device_name(index)} has compute capability {major}.{minor}, and {build} "
+        f"is built for {built}. Install a build for this GPU"
+    )
+
+
+def meant_gpus(name: str) -> dict[str, str]:
+    """The part of `gpus` that a value of `device` may stand for."""
+    found = {} if name == "cpu" else gpus()
+    return {gpu: fault for gpu, fault in found.items() if name in ("auto", "cuda", gpu)}
+
+
+def usable_gpus(name: str) -> list[str]:
+    return [gpu for gpu, fault in meant_gpus(name).items() if not fault]
+
+
+def gpu_faults(name: str) -> list[str]:
+    return [f"{gpu} cannot be used: {fault}." for gpu, fault in meant_gpus(name).items() if fault]
+
+
 def find_device(name: str) -> str:
-    if name == "auto":
-        return "cuda" if torch.cuda.is_available() else "cpu"
-    if not re.fullmatch(r"cpu|cuda(:(0|[1-9]\d*))?", name):
+    if not re.fullmatch(r"auto|cpu|cuda(:(0|[1-9]\d*))?", name):
         raise ZooError(f"device cannot be {name!r}: it should be auto, cpu, cuda or cuda:N.")
-    if not is_present(name):
-        found = f"PyTorch {torch.__version__} finds {torch.cuda.device_count()} CUDA GPUs here"
-        raise ZooError(f"There is no device {name}: {found}. Use --device auto.")
-    return name
+    if usable := usable_gpus(name):
+        return "cuda" if usable[0] == "cuda:0" != name else usable[0]
+    if name in ("auto", "cpu"):
+        return "cpu"
+    if faults := gpu_faults(name):
+        raise ZooError(f"{' '.join(faults)} To go on without it, use --device auto.")
+    found = f"PyTorch {torch.__version__} finds {torch.cuda.device_count()} CUDA GPUs here"
+    raise ZooError(f"There is no device {name}: {found}. Use --device auto.")
+
+
+def announce_device(name: str) -> str:
+    """`find_device`, with a line for each GPU that it passes over."""
+    device = find_device(name)
+    for fault in gpu_faults(name):
+        print(f"{fault} Using {device}.", file=sys.stderr, flush=True)
+    return device
 
 
 def is_present(device: str) -> bool:
-    if not device.startswith("cuda"):
-        return True
-    return int(device.partition(":")[2] or 0) < torch.cuda.device_count()
+    return not device.startswith("cuda") or bool(usable_gpus(device))
 
 
 def free_cores() -> int:
@@ -46,7 +94,7 @@ def useful_threads(values: dict[str, Any]) -> int:
 
 def resolve(config: Config) -> Config:
     """Replace each `auto` that depends on the machine."""
-    values = {**config.flat(), "device": find_device(config.run.device)}
+    values = {**config.flat(), "device": announce_device(config.run.device)}
     sizes = values["batch_size"], values["hidden_units"]
     choices = {
         "threads": min(useful_threads(values), free_cores()),
@@ -57,24 +105,7 @@ def resolve(config: Config) -> Config:
 
 def check_memory(config: Config, inputs: int, stored_numbers: int) -> None:
     """Refuse data or networks that cannot fit, before they are allocated."""
-    s, device = config.learner, config.run.device
-    total = psutil.virtual_memory().total
-    with contextlib.suppress(OSError, ValueError):  # A container may have less.
-        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    if device != "cpu":
-        total = torch.cuda.get_device_properties(device).total_memory
-    weights = s.hidden_units * (inputs + (s.hidden_layers - 1) * s.hidden_units)
-    needs = {  # Three networks, each with moments, gradients, initial weights and a target.
-        "buffer_size": 4 * stored_numbers,
-        "hidden_units or hidden_layers": 4 * 3 * 6 * weights,
-        "batch_size": 4 * 10 * s.batch_size * (inputs + s.hidden_layers * s.hidden_units),
-        "reset_batch_size": 8 * 6 * getattr(s, "reset_batch_size", 0) * s.hidden_units,
-    }
-    if sum(needs.values()) > total:
-        raise ZooError(
-            f"This run needs about {sum(needs.values()) / 1e9:,.0f} GB, and the {device} has "
-            f"{total / 1e9:,.0f} GB. Lower {max(needs, key=needs.__getitem__)}."
-        )
+    memory.claim(memory.estimate(config, inputs, stored_numbers), config.run.device)
 
 
 def describe(device: str) -> str:

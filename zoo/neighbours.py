@@ -10,7 +10,10 @@ import psutil
 
 
 def markers() -> Path:
-    return Path(tempfile.gettempdir()) / f"plasticity-zoo-{os.getuid()}"
+    user = (
+        os.getuid() if hasattr(os, "getuid") else "runs"
+    )  # Windows gives each user a temp folder.
+    return Path(tempfile.gettempdir()) / f"plasticity-zoo-{user}"
 
 
 def affinity(pid: int | None = None) -> set[int]:

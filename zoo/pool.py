@@ -4,116 +4,64 @@ import contextlib
 import dataclasses
 import multiprocessing
 import os
-import signal
 import sys
-import threading
 from collections import Counter, deque
-from collections.abc import Iterator
-from multiprocessing import forkserver
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from . import folder, hardware, launch, neighbours
+from . import folder, hardware, launch, placement, watchdog
 from .config import Config
-from .envs.environment import global_generators, set_global_generators
 from .errors import Interrupted, ZooError
-from .orders import Order, turns
+from .orders import Order
+from .placement import check as check
 from .progress import Progress
 from .signals import Signals
 from .stored import StoredRun
+from .worker import STOPPED, work
 
-RUNS_PER_GPU = 10
 RETRIES = 2  # after a process dies without a word, as when it is killed
-STOPPED = "A signal stopped it, after a checkpoint."
+MOST_PROCESSES = 60 if sys.platform == "win32" else None  # Windows waits on few pipes at once.
+# The statuses of a worker that met a signal before it could catch it; 255 if its fork server did.
+UNREADY = (0, 255, *(-number for number in watchdog.STOPS))
 Failures = dict[Path, str]
 
 
-def check(orders: list[Order], configs: dict[Path, Config], local: bool) -> None:
-    """Try one seed of each setting, so that bad input is refused before anything starts."""
-    for order in {order.folder.parent: order for order in orders}.values():
-        config = configs[order.folder] if local else configs[order.folder].changed(device="cpu")
-        try:
-            launch.checked_job(config, Progress(quiet=True)).close()
-        except ZooError:
-            raise
-        except Exception:  # noqa: BLE001 - a fault in a user's code fails its own runs only
-            continue
+def process_context() -> Any:
+    """On Linux, workers fork from one process that has done the imports. Windows cannot fork,
+    and on macOS the system's libraries do not survive it."""
+    if sys.platform != "linux" or "forkserver" not in multiprocessing.get_all_start_methods():
+        return multiprocessing.get_context("spawn")
+    from multiprocessing import forkserver
 
-
-def take_turns(orders: list[Order], signals: Signals) -> Iterator[tuple[Path, str | None]]:
-    """Advance the runs in turn, each on its own CUDA stream. Yields each one's error, or None."""
-    queue: deque[Any] = deque()
-    for order in orders:
-        device = order.values["device"]
-        stream = torch.cuda.Stream(device) if device.startswith("cuda") else None
-        queue.append((order, turns(order, signals), stream, global_generators()))
-    while queue:
-        order, run, stream, generators = queue.popleft()
-        set_global_generators(generators)
-        try:
-            with torch.cuda.stream(stream) if stream else contextlib.nullcontext():
-                next(run)
-                while not queue:  # The last one has no one to wait for.
-                    next(run)
-        except StopIteration:
-            yield order.folder, None
-        except Interrupted:
-            yield order.folder, STOPPED
-        except Exception as error:  # noqa: BLE001 - the others must go on
-            if queue and "CUDA error" in str(error):  # It spoils the GPU for the whole process.
-                os._exit(1)
-            known = isinstance(error, ZooError)
-            yield order.folder, str(error) if known else f"{type(error).__name__}: {error}"
-        else:
-            queue.append((order, run, stream, global_generators()))
-
-
-def worker(orders: list[Order], results: Connection, directory: Path, variables: Any) -> None:
-    def follow_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os.kill(os.getpid(), signal.SIGTERM)
-
-    threading.Thread(target=follow_parent, daemon=True).start()
-    os.chdir(directory)
-    os.environ.update(variables)
-    signals = Signals()
-    with signals.caught(), neighbours.announced():
-        for result in take_turns(orders, signals):
-            with contextlib.suppress(BrokenPipeError):
-                results.send(result)
-
-
-def groups(orders: list[Order]) -> tuple[list[str], int]:
-    """The device of each process that may run at one time, and how many runs each takes."""
-    asked = orders[0].values["device"]
-    device = hardware.find_device(asked)
-    if device == "cpu":
-        threads = max(t if isinstance(t := o.values["threads"], int) else 1 for o in orders)
-        return ["cpu"] * max(1, hardware.free_cores() // threads), 1
-    every = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    devices = every if device == "cuda" else [device]
-    return devices, min(RUNS_PER_GPU, -(-len(orders) // len(devices)))
-
-
-def fork_server() -> Any:
-    """Workers fork from one process that has done the imports."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["zoo.pool"])
     forkserver.ensure_running()
     return context
 
 
-def run_locally(orders: list[Order]) -> Failures:
+class Worker:
+    """A process at work. Closing `leash` makes it save and stop, as no signal can on Windows."""
+
+    def __init__(self, context: Any, device: str, batch: list[Order]) -> None:
+        self.device, self.batch = device, batch
+        self.results, writer = context.Pipe(duplex=False)
+        reader, self.leash = context.Pipe(duplex=False)
+        arguments = batch, writer, reader, os.getpid(), Path.cwd(), dict(os.environ)
+        self.process = context.Process(target=work, args=arguments)
+        self.process.start()
+        writer.close()
+        reader.close()
+
+
+def run_locally(orders: list[Order], signals: Signals | None = None) -> Failures:
     """One failed run does not stop the others. A signal stops all, each with a checkpoint."""
-    context = fork_server()
-    free, size = groups(orders)
+    context = process_context()
+    free, size = placement.slots(orders)
+    free = free[:MOST_PROCESSES]
     share = max(1, hardware.free_cores() // min(len(free), len(orders)))
-    waiting, signals = deque(orders), Signals()
-    running: dict[Any, tuple[Any, str, list[Order]]] = {}
+    waiting, signals = deque(orders), signals or Signals()
+    running: dict[Any, Worker] = {}
     outcomes: dict[Path, str | None] = {}
     deaths: Counter[Path] = Counter()
 
@@ -122,57 +70,54 @@ def run_locally(orders: list[Order]) -> Failures:
         if error not in (None, STOPPED):
             print(f"{path} failed: {error}", file=sys.stderr, flush=True)
 
+    def start() -> None:
+        device = free.pop()
+        # After a death each run goes alone, so that one crash does not fail the others.
+        count = 1 if deaths[waiting[0].folder] else min(size, len(waiting))
+        batch = [placement.placed(waiting.popleft(), device, share) for _ in range(count)]
+        worker = Worker(context, device, batch)
+        running[worker.results] = worker
+
+    def bury(worker: Worker) -> None:
+        worker.process.join()
+        free.append(worker.device)
+        if signals.received and worker.process.exitcode in UNREADY:
+            return
+        for order in (order for order in worker.batch if order.folder not in outcomes):
+            deaths[order.folder] += 1
+            if deaths[order.folder] <= RETRIES and not signals.received:
+                print(f"{order.folder}: its process died. Resuming.", flush=True)
+                waiting.appendleft(dataclasses.replace(order, resumes=True))
+            else:
+                note(order.folder, f"Its process died with status {worker.process.exitcode}.")
+
     with signals.caught():
-        while running or (waiting and not signals.received):
-            while waiting and free and not signals.received:
-                device = free.pop()
-                # After a death each run goes alone, so that one crash does not fail the others.
-                count = 1 if deaths[waiting[0].folder] else min(size, len(waiting))
-                batch = [waiting.popleft() for _ in range(count)]
-                batch = [placed(order, device, share) for order in batch]
-                reader, writer = context.Pipe(duplex=False)
-                arguments = batch, writer, Path.cwd(), dict(os.environ)
-                process = context.Process(target=worker, args=arguments)
-                process.start()
-                writer.close()
-                running[reader] = process, device, batch
-            if signals.received:
-                for process, _, _ in running.values():
-                    process.terminate()
-            ready: list[Any] = wait(list(running), timeout=0.2)
-            for reader in ready:
-                try:
-                    path, error = reader.recv()
-                    note(path, error)
-                except EOFError:
-                    process, device, batch = running.pop(reader)
-                    process.join()
-                    free.append(device)
-                    stopped = signals.received and -process.exitcode in (
-                        signal.SIGINT,
-                        signal.SIGTERM,
-                    )
-                    for order in batch:
-                        if order.folder in outcomes or stopped:
-                            continue
-                        deaths[order.folder] += 1
-                        if deaths[order.folder] <= RETRIES and not signals.received:
-                            print(f"{order.folder}: its process died. Resuming.", flush=True)
-                            waiting.appendleft(dataclasses.replace(order, resumes=True))
-                        else:
-                            note(order.folder, f"Its process died with status {process.exitcode}.")
+        with contextlib.suppress(KeyboardInterrupt):  # a second Ctrl-C
+            while (running or (waiting and not signals.received)) and not signals.repeated:
+                while waiting and free and not signals.received:
+                    start()
+                if signals.received:
+                    for worker in running.values():
+                        worker.leash.close()
+                ready: list[Any] = wait(list(running), timeout=0.2)
+                for reader in ready:
+                    try:
+                        note(*reader.recv())
+                    except EOFError:
+                        bury(running.pop(reader))
+        for worker in running.values():
+            watchdog.kill_family(worker.process.pid)
+    failures = {path: error for path, error in outcomes.items() if error}
     if signals.received:
-        failures = {path: e for path, e in outcomes.items() if e and e != STOPPED}
-        summary = f"{failure_summary(failures, len(orders))}\n" if failures else ""
-        raise Interrupted(f"{summary}Stopped.", signals.received)
-    return {path: error for path, error in outcomes.items() if error}
+        raise stopped(failures, len(orders), signals)
+    return failures
 
 
-def placed(order: Order, device: str, cores: int) -> Order:
-    values = {**order.values, "device": device}
-    if values["threads"] == "auto":
-        values["threads"] = min(cores, hardware.useful_threads(values))
-    return dataclasses.replace(order, values=values)
+def stopped(failures: Failures, total: int, signals: Signals) -> Interrupted:
+    failures = {path: error for path, error in failures.items() if error != STOPPED}
+    summary = f"{failure_summary(failures, total)}\n" if failures else ""
+    how = "Stopped at once, without waiting for the saves." if signals.repeated else "Stopped."
+    return Interrupted(f"{summary}{how}", signals.received)
 
 
 def failure_summary(failures: Failures, total: int) -> str:
@@ -191,9 +136,12 @@ def start_seeds(configs: list[Config], out: Path | None, source: StoredRun | Non
         raise ZooError("A seed is given twice. Give each once.")
     for path in [out, *(out / name for name in names)] if out else []:
         folder.check_free(path)
-    launch.checked_job(configs[0], Progress(quiet=True), source).close()
+    need = placement.rehearse(configs[0], True, source)
     out = out or folder.new_folder(*launch.label(configs[0]))
-    orders = [Order(c.flat(), out / n, n, source) for c, n in zip(configs, names, strict=True)]
+    orders: list[Order] = [
+        placement.checked(Order(c.flat(), out / name, name, source, codes=c.codes), need)
+        for c, name in zip(configs, names, strict=True)
+    ]
     try:
         with source.held(out) if source else contextlib.nullcontext():
             failures = run_locally(orders)

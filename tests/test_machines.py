@@ -1,0 +1,300 @@
+"""Machines that are emulated here: little memory, unusable and shared GPUs, macOS and Windows."""
+
+import contextlib
+import gc
+import os
+import resource
+import subprocess
+import sys
+import tomllib
+import types
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+from helpers import (
+    ROOT,
+    TINY,
+    TOY,
+    assert_same_run,
+    cli,
+    flags,
+    process,
+    refused,
+    saved,
+    train,
+)
+from packaging.specifiers import SpecifierSet
+
+import zoo
+from zoo import checkpoint, folder, hardware, memory, placement, pool, worker
+from zoo.agents.sac import SAC
+from zoo.config import train_config
+from zoo.errors import OutOfMemory
+from zoo.orders import Order
+from zoo.signals import Signals
+
+GB = 10**9
+BIG = "train", "sac", TOY, *flags(buffer_size="1e8", steps="1e8", device="cpu")  # 3.6 GB
+
+
+@pytest.mark.parametrize(
+    "kind", [resource.RLIMIT_AS, pytest.param(resource.RLIMIT_DATA, marks=pytest.mark.slow)]
+)
+def test_a_buffer_beyond_ulimit_is_refused(kind):
+    limit = psutil.Process().memory_info().vms + 2 * GB
+    words = flags(buffer_size=limit // 36, steps=limit // 36, device="cpu")
+    result = process(
+        "train", "sac", TOY, *words, preexec_fn=lambda: resource.setrlimit(kind, (limit, limit))
+    )
+    assert result.returncode == 1 and "Traceback" not in result.stderr
+    assert "Lower buffer_size" in result.stderr and not os.listdir()
+
+
+@pytest.mark.parametrize("allocate", [lambda: torch.empty(2**55), lambda: bytearray(2**60)])
+@pytest.mark.parametrize("seeds", [["--seed", 0], ["--seed", 0, "--seed", 1]])
+def test_any_allocation_that_fails_at_the_start_is_a_refusal(allocate, seeds, monkeypatch):
+    monkeypatch.setattr(SAC, "setup", lambda self: allocate())
+    assert "not enough memory" in refused("train", "sac", TOY, *flags(**TINY), *seeds)
+
+
+@pytest.mark.parametrize(
+    ("line", "file"),
+    [
+        ("0::/", "memory.max"),
+        ("0::/slurm/job/step", "slurm/job/memory.max"),
+        ("4:memory:/slurm/job", "memory/slurm/job/memory.limit_in_bytes"),
+    ],
+)
+def test_a_buffer_beyond_a_control_groups_limit_is_refused(line, file, monkeypatch):
+    Path("groups", file).parent.mkdir(parents=True)
+    Path("groups", file).write_text(f"{3 * GB}\n")
+    Path("own").write_text(f"1:cpu:/\n{line}\n")
+    monkeypatch.setattr(memory, "CGROUPS", Path("groups"))
+    monkeypatch.setattr(memory, "OWN_CGROUPS", Path("own"))
+    assert "limit of this job or container" in refused(*BIG)
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    """Makes PyTorch report GPUs of these compute capabilities. Any use of one still fails."""
+
+    def install(*capabilities, driver=True, gigabytes=24):
+        answers = {
+            "device_count": lambda: len(capabilities),
+            "is_available": lambda: driver,
+            "get_arch_list": lambda: ["sm_75", "sm_80", "sm_90", "sm_100a", "compute_120"],
+            "get_device_capability": lambda index: capabilities[index],
+            "get_device_name": lambda index: "Some GPU",
+            "get_device_properties": lambda _: types.SimpleNamespace(total_memory=gigabytes * GB),
+        }
+        cuda = types.SimpleNamespace(**vars(torch.cuda) | answers)
+        for module in (hardware, memory):
+            monkeypatch.setattr(
+                module, "torch", types.SimpleNamespace(**vars(torch) | {"cuda": cuda})
+            )
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("capability", "driver", "reason"),
+    [((9, 0), False, "driver is too old"), ((7, 0), True, "compute capability 7.0")],
+)
+def test_an_unusable_gpu_is_passed_over_or_refused_with_the_reason(
+    capability, driver, reason, gpus, capsys
+):
+    gpus(capability, driver=driver)
+    for name in ("cuda", "cuda:0"):
+        assert reason in refused("train", "sac", TOY, "--device", name)
+    run = train(device="auto", steps=20)
+    assert capsys.readouterr().err.count(reason) == 1
+    settings = run / "config.yaml"
+    settings.write_text(settings.read_text().replace("device: cpu", "device: cuda"))
+    assert saved(zoo.resume(run, steps=30))["step"] == 30
+    assert reason in capsys.readouterr().err
+
+
+def orders_for(count, **settings):
+    configs = [train_config("sac", TOY, TINY, settings, {"seed": seed}) for seed in range(count)]
+    orders = [Order(c.flat(), Path(f"out/seed-{c.run.seed}"), "label") for c in configs]
+    return orders, {order.folder: config for order, config in zip(orders, configs, strict=True)}
+
+
+def test_only_usable_gpus_get_runs(gpus):
+    gpus((6, 1), (8, 9), (11, 0), (13, 0))
+    assert hardware.find_device("auto") == "cuda:1"
+    assert placement.slots(orders_for(4, device="auto")[0]) == (["cuda:1", "cuda:3"], 2)
+
+
+def test_runs_for_a_gpu_are_checked_without_using_it(gpus, monkeypatch):
+    gpus((9, 0), gigabytes=1)
+    started = []
+    monkeypatch.setattr(pool, "run_locally", lambda orders: started.extend(orders))
+    settings = {"device": "cuda", "buffer_size": 10**7, "steps": 10**7}
+    orders, configs = orders_for(2, **settings)
+    pool.check(orders, configs, local=True)
+    pool.start_seeds(list(configs.values()), Path("out"))
+    row = 4 * (3 + 1 + 1 + 3 + 1)
+    assert [o.need.parts["buffer_size"] for o in orders + started] == [row * 10**7] * 4
+    with pytest.raises(zoo.ZooError, match=r"the GPU cuda has 1\.0 GB"):
+        pool.check(*orders_for(2, device="cuda", buffer_size=10**8, steps=10**8), local=True)
+
+
+def needing(gigabytes, orders):
+    return [placement.checked(o, memory.Need({"buffer_size": gigabytes * GB})) for o in orders]
+
+
+def count_runs_at_once(monkeypatch, capacity):
+    """Gives the number of live runs at each start. More than `capacity` run out of memory."""
+    turns, live, counts = worker.turns, set(), []
+
+    def counted(order, signals):
+        counts.append(len(live) + 1)
+        if len(live) == capacity:
+            raise OutOfMemory("full")
+        live.add(order.folder)
+        yield from turns(order, signals)
+        live.remove(order.folder)
+
+    monkeypatch.setattr(worker, "turns", counted)
+    return counts
+
+
+@pytest.mark.parametrize(("estimate", "most"), [(10, 2), (1, 3)])
+def test_runs_that_share_a_device_wait_for_its_memory(estimate, most, monkeypatch):
+    """With too low an estimate, a run tries, fails and comes back later."""
+    monkeypatch.setattr(memory, "room", lambda device: 24 * GB)
+    counts = count_runs_at_once(monkeypatch, capacity=2)
+    orders = needing(estimate, orders_for(4)[0])
+    assert dict(worker.take_turns(orders, Signals())) == {o.folder: None for o in orders}
+    assert max(counts) == most
+    assert_same_run("out/seed-3", train(seed=3))
+
+
+def test_a_run_that_does_not_fit_alone_fails(monkeypatch):
+    count_runs_at_once(monkeypatch, capacity=0)
+    outcomes = dict(worker.take_turns(orders_for(3)[0], Signals()))
+    assert list(outcomes.values()) == ["full"] * 3
+
+
+def test_no_more_processes_start_than_the_main_memory_holds(monkeypatch):
+    monkeypatch.setattr(hardware, "free_cores", lambda: 16)
+    monkeypatch.setattr(memory, "room", lambda device: 32 * GB)
+    assert placement.slots(needing(10, orders_for(16)[0])) == (["cpu"] * 3, 1)
+
+
+def test_a_checkpoint_loads_where_dev_fd_shares_the_files_offset(monkeypatch):
+    """As on macOS."""
+    run, load = train(), torch.load
+
+    def loading(file, *arguments, **options):
+        if str(file).startswith("/dev/fd/"):
+            file = os.fdopen(os.dup(int(Path(file).name)), "rb")
+            options.pop("mmap")
+        return load(file, *arguments, **options)
+
+    monkeypatch.setattr(torch, "load", loading)
+    assert len(zoo.evaluate(run)) == 2
+
+
+def test_a_checkpoint_that_is_replaced_while_it_loads_is_read_whole(monkeypatch):
+    old, new = (train(steps=steps) / "checkpoint.pt" for steps in (20, 30))
+    load = torch.load
+
+    def overtaken(*arguments, **options):
+        with contextlib.suppress(FileNotFoundError):
+            new.replace(old)
+        return load(*arguments, **options)
+
+    monkeypatch.setattr(torch, "load", overtaken)
+    assert checkpoint.load(old)["step"] == 20
+
+
+def test_no_file_is_replaced_while_it_is_open_or_mapped(monkeypatch):
+    """Windows forbids that. A reader in another process makes the writer wait."""
+    run, replace, readers = train(steps=20), Path.replace, [True, True]
+
+    def strict(source, target):
+        me = psutil.Process()
+        in_use = {entry.path for entry in (*me.open_files(), *me.memory_maps())}
+        assert not in_use & {str(source.resolve()), str(target.resolve())}
+        if readers and readers.pop():
+            raise PermissionError("The file is being used by another process.")
+        return replace(source, target)
+
+    monkeypatch.setattr(Path, "replace", strict)
+    gc.disable()  # The file must not depend on the collector for its release.
+    try:
+        policy = zoo.load(run)
+        assert saved(zoo.resume(run, steps=30))["step"] == 30 and policy.step == 20
+    finally:
+        gc.enable()
+
+
+WITHOUT_POSIX = """
+import multiprocessing, multiprocessing.resource_tracker, os, signal, psutil
+import filelock, torch, torch.distributed
+for owner, names in {
+    os: "getuid geteuid fork register_at_fork set_blocking sched_getaffinity killpg setsid",
+    signal: "SIGHUP SIGUSR1 SIGUSR2 pthread_kill",
+    psutil: "RLIMIT_AS RLIMIT_DATA",
+    psutil.Process: "cpu_affinity rlimit",
+}.items():
+    for name in names.split():
+        delattr(owner, name)
+multiprocessing.get_all_start_methods = lambda: ["spawn"]
+multiprocessing.process.BaseProcess.terminate = multiprocessing.process.BaseProcess.kill
+"""
+
+
+@pytest.mark.slow
+def test_seeds_train_stop_and_resume_without_the_calls_that_windows_lacks(monkeypatch):
+    Path("site").mkdir()
+    Path("site/windows.py").write_text(WITHOUT_POSIX)
+    Path("site/start.py").write_text(
+        "import windows\nfrom zoo.cli import main\nif __name__ == '__main__':\n    main()\n"
+    )
+    monkeypatch.setenv("PYTHONIOENCODING", "cp1252")
+
+    def run(*words, **variables):
+        command = [sys.executable, "site/start.py", *map(str, words)]
+        return subprocess.run(
+            command, capture_output=True, encoding="utf-8", env=os.environ | variables
+        )
+
+    words = "train", "sac", TOY, *flags(**TINY), "--seed", 0, "--seed", 1, "--out", "β"
+    stop = "kill -TERM $(ps -o ppid= -p {pid}); sleep 1"
+    result = run(*words, TOY_COMMAND=stop)
+    assert (result.returncode, result.stderr) == (143, "") and "zoo resume 'β/seed" in result.stdout
+    stopped = next(path for path in Path("β").glob("*/*.pt") if saved(path.parent)["step"] == 35)
+    assert run("resume", stopped).returncode == run("eval", stopped).returncode == 0
+    assert_same_run(stopped.parent, train(seed=int(stopped.parent.name[-1])))
+
+
+def test_a_run_starts_without_getuid(monkeypatch):
+    monkeypatch.delattr(os, "getuid")
+    assert "Finished" in cli("train", "sac", TOY, *flags(**TINY))
+
+
+def test_a_path_is_quoted_for_the_shell_of_windows(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert folder.quoted(Path(r"C:\my runs\a")) == r'"C:\my runs\a"'
+    assert folder.quoted(Path(r"runs\a")) == r"runs\a"
+
+
+def test_the_package_admits_only_the_pythons_that_dm_control_installs_on():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    versions = SpecifierSet(project["requires-python"]).filter(["3.10", "3.11", "3.12.9", "3.13"])
+    assert list(versions) == ["3.11", "3.12.9"]
+
+
+def test_the_documented_way_to_load_a_checkpoint_works_for_one_from_a_gpu(monkeypatch):
+    path, state = Path("checkpoint.pt"), saved(train())
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:7")
+        torch.save(state, path)
+    words = (ROOT / "docs/runs.md").read_text().split("`")
+    call = next(word for word in words if word.startswith("torch.load("))
+    assert eval(call, {"torch": torch, "path": path})["step"] == 40
