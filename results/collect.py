@@ -11,6 +11,7 @@ import click
 import pandas as pd
 
 from zoo.reports import tables
+from zoo.reports.columns import LABEL
 from zoo.reports.groups import Group, pooled
 from zoo.reports.runs import read_run, run_folders
 
@@ -45,7 +46,7 @@ def main(sweeps: tuple[Path, ...]) -> None:
         groups = pooled([run for run in map(read_run, run_folders(sweep)) if run.finished], [])
         x, layers = groups[0].first.kind.x, labelled(groups, "plasticity")
         found = {
-            "curves": tables.every_curve(groups).drop(columns=["finished", "source"]),
+            "curves": tables.every_curve(groups).drop(columns=["finished", "source", LABEL]),
             "resets": resets(groups),
             "layers": layers[layers[x].isin([layers[x].min(), layers[x].max()])],
             "units": units(sweep),

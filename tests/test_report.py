@@ -15,6 +15,7 @@ import zoo
 from zoo import plots
 from zoo.errors import ZooError
 from zoo.reports import stats, tables, text
+from zoo.reports.comparison import compare
 from zoo.reports.curves import read_curves
 from zoo.reports.groups import pooled
 from zoo.reports.runs import read_run
@@ -186,8 +187,11 @@ def test_a_report_of_runs_shows_drops_marks_the_unfinished_and_takes_both_kinds(
         for run in runs[:2]
     ]
     line = next(line for line in page.splitlines() if "| sr-sac |" in line)
-    assert "2 + 1 unfinished" in line and line.endswith(
-        f"{np.mean(drops):.1f} ± {np.std(drops, ddof=1):.1f} |"
+    mean, sd = line.split("|")[-2].strip().split(" ± ")
+    digits = len(mean.partition(".")[2])
+    assert "2 + 1 unfinished" in line and f"{runs[2]} (step 20)" in page.replace("\\", "")
+    assert (float(mean), float(sd)) == pytest.approx(
+        (np.mean(drops), np.std(drops, ddof=1)), abs=0.5 * 10**-digits
     )
     for name in ("drops", "plasticity-actor", "plasticity-critic", "supervised-test_accuracy"):
         assert f"({name}.png)" in page
@@ -202,14 +206,20 @@ def test_a_report_of_runs_shows_drops_marks_the_unfinished_and_takes_both_kinds(
 
 def test_runs_of_different_lengths_are_compared_at_the_same_step():
     longer = CLEAN + "b,walker-run,8,0,15000,9999\nb,walker-run,8,1,15000,9999\n"
-    comparison = tables.compare(pooled(read_curves(saved_as(longer)), []))
-    assert comparison.horizons == {"walker-run": 10_000} and comparison.iqms["b"].value == 50
+    comparison = compare(pooled(read_curves(saved_as(longer)), []))
+    lists = [[(r.label, r.estimate.value, r.where) for r in k.rows] for k in comparison.rankings]
+    assert lists == [
+        [("b", 9999, "at step 15,000")],
+        [("a", 640.5, "at step 10,000"), ("b", 50, "at step 10,000")],
+    ]
+    chance = comparison.chances["a", "b"]
+    assert (chance.estimate.value, chance.where) == (0.75, "on walker-run at step 10,000")
 
 
 def test_tasks_on_different_scales_weigh_the_same():
     lines = ["agent,env,seed,step,return", "a,x,0,1,0", "b,x,0,1,1", "a,y,0,1,900", "b,y,0,1,100"]
-    comparison = tables.compare(pooled(read_curves(saved_as("\n".join(lines))), []))
-    assert [estimate.value for estimate in comparison.iqms.values()] == [0.5, 0.5]
+    comparison = compare(pooled(read_curves(saved_as("\n".join(lines))), []))
+    assert [row.estimate.value for row in comparison.rankings[0].rows] == [0.5, 0.5]
 
 
 def test_a_path_without_runs_is_refused():
@@ -225,7 +235,7 @@ def test_a_known_setting_separates_curves_whose_steps_differ():
 def test_accuracies_are_compared_like_with_like():
     header = "method,benchmark,seed,task,online_accuracy,test_accuracy"
     groups = pooled(read_curves(saved_as(f"{header}\na,x,0,1,0.5,0.9\nb,x,0,1,0.5,")), [])
-    assert tables.compare(groups).chances["a", "b"].value == 0.5
+    assert compare(groups).chances["a", "b"].estimate.value == 0.5
 
 
 def test_other_data_and_other_histories_are_not_seeds():

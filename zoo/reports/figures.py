@@ -1,5 +1,7 @@
 """The figures of a report."""
 
+import statistics
+import textwrap
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -11,9 +13,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
 from .. import plots
+from .comparison import Comparison, Ranking, Row
 from .groups import Group
 from .runs import RL
-from .tables import Comparison, drops
+from .tables import drops
 
 FORMATS = "png", "pdf"
 MEASURES = {
@@ -25,6 +28,7 @@ MEASURES = {
     "gradient_norm": "gradient norm",
     "alpha": "AdaLin's α",
 }
+Bar = tuple[str, Group, float, float, float]  # name, group for the colour, value, low, high
 
 
 class Sheets:
@@ -43,7 +47,8 @@ class Sheets:
             self.facets[f"{task}, replay ratio {ratio}" if split else task] += found
         ratios = len({ratio for _, ratio in by_ratio})
         self.columns = ratios if split and 1 < ratios <= 4 else 2 if len(self.facets) == 4 else 3
-        labels = dict.fromkeys(group.label(self.in_title) for group in groups)
+        ours_first = sorted(groups, key=lambda group: bool(group.first.source))
+        labels = dict.fromkeys(group.label(self.in_title) for group in ours_first)
         self.looks = {label: plots.look(index) for index, label in enumerate(labels)}
 
     def look(self, group: Group) -> dict[str, Any]:
@@ -74,12 +79,30 @@ class Sheets:
         axes.set(title=title, xlabel=self.x, ylabel=label)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        plain_numbers(axes.yaxis)
 
     def curves(self, measure: str, path: Path) -> bool:
+        return self.lines(measure, dict.fromkeys(self.facets, np.inf), path)
+
+    def beginnings(self, measure: str, path: Path) -> bool:
+        """Beside much longer curves from a CSV, our own runs would be too small to see."""
+        ends = {}
+        for title, groups in self.facets.items():
+            runs = [run for group in groups for run in group.runs if len(run.curve)]
+            ours = [run.curve.index[-1] for run in runs if not run.source]
+            if ours and any(run.curve.index[-1] > 2 * max(ours) for run in runs):
+                ends[title] = max(ours)
+        return self.lines(measure, ends, path)
+
+    def lines(self, measure: str, ends: dict[str, float], path: Path) -> bool:
+        """A panel for each facet in `ends`, up to that step."""
         found = {
-            title: [(g, seeds) for g in groups if len(seeds := g.by_seed(measure))]
-            for title, groups in self.facets.items()
+            title: [
+                (group, seeds)
+                for group in self.facets[title]
+                if len(seeds := up_to(group.by_seed(measure), end))
+            ]
+            for title, end in ends.items()
         }
         found = {title: lines for title, lines in found.items() if lines}
         if not found:
@@ -134,36 +157,48 @@ class Sheets:
         return True
 
     def intervals(
-        self, rows: list[tuple[str, Group, float, float, float]], label: str, path: Path
+        self,
+        panels: list[tuple[str, list[Bar]]],
+        path: Path,
+        xlim: tuple[float, float] | None = None,
     ) -> bool:
-        """A row for each (name, group for the colour, value, low, high)."""
-        if not rows:
+        """One panel below the other, each with its axis's label and its bars."""
+        if not (names := [bar[0] for _, bars in panels for bar in bars]):
             return False
-        width = 3.8 + 0.065 * max(len(row[0]) for row in rows)
-        figure = Figure(figsize=(width, 0.8 + 0.25 * len(rows)), layout="constrained")
-        axes = figure.add_subplot()
-        names, groups, values, lows, highs = zip(*rows, strict=True)
-        colours = [self.look(group)["color"] for group in groups]
-        axes.hlines(range(len(rows)), lows, highs, colours, lw=7, alpha=0.45)
-        axes.scatter(values, range(len(rows)), c=colours, s=22, zorder=3)
-        axes.set_yticks(range(len(rows)), names)
-        axes.set(xlabel=label, ylim=(len(rows) - 0.4, -0.6))
+        labels = [textwrap.fill(label, 56, break_on_hyphens=False) for label, _ in panels]
+        heights = [0.25 * (len(bars) + 0.2) for _, bars in panels]
+        margins = sum(0.55 + 0.15 * label.count("\n") for label in labels)
+        size = 4.2 + 0.065 * max(map(len, names)), sum(heights) + margins + 0.1
+        figure = Figure(figsize=size, layout="constrained")
+        column = figure.subplots(len(panels), squeeze=False, height_ratios=heights)[:, 0]
+        for axes, label, (_, bars) in zip(column, labels, panels, strict=True):
+            ticks, groups, values, lows, highs = zip(*bars, strict=True)
+            colours = [self.look(group)["color"] for group in groups]
+            axes.hlines(range(len(bars)), lows, highs, colours, lw=7, alpha=0.45)
+            axes.scatter(values, range(len(bars)), c=colours, s=22, zorder=3)
+            axes.set_yticks(range(len(bars)), ticks)
+            axes.set(xlabel=label, xlim=xlim, ylim=(len(bars) - 0.4, -0.6))
+            plain_numbers(axes.xaxis)
         plots.save(figure, path, {}, FORMATS)
         return True
 
     def iqm(self, comparison: Comparison, path: Path) -> bool:
-        owners = {group.label(): group for group in self.groups}
-        rows = [(label, owners[label], *estimate) for label, estimate in comparison.iqms.items()]
         score = "return" if self.groups[0].first.kind is RL else "accuracy"
-        return self.intervals(
-            rows, f"IQM of the {'rescaled ' * comparison.rescaled}{score}, 95% interval", path
-        )
+
+        def panel(ranking: Ranking) -> tuple[str, list[Bar]]:
+            what = f"IQM of the {'rescaled ' * ranking.rescaled}{score} on {listed(ranking.tasks)}"
+            return placed(what, ranking.rows)
+
+        return self.intervals([*map(panel, comparison.rankings)], path)
 
     def improvement(self, comparison: Comparison, path: Path) -> bool:
-        owners = {group.label(): group for group in self.groups}
-        baseline = next((first for first, _ in comparison.chances), "")
-        rows = [(a, owners[a], *e) for (a, b), e in comparison.chances.items() if b == baseline]
-        return self.intervals(rows, f"probability of beating\n{baseline}", path)
+        """A panel for each set of tasks and steps on which labels meet the baseline."""
+        places: dict[str, list[Row]] = defaultdict(list)
+        rivals = [row for pair, row in comparison.chances.items() if pair[1] == comparison.baseline]
+        for row in sorted(rivals, key=lambda row: -row.group.ends[1]):
+            places[row.where].append(row)
+        what = f"probability of beating {comparison.baseline},"
+        return self.intervals([placed(what, rows) for rows in places.values()], path, (-0.03, 1.03))
 
     def drops(self, path: Path) -> bool:
         rows = []
@@ -173,7 +208,33 @@ class Sheets:
                 rows.append(
                     (f"{group.first.task}: {group.label()}", group, mean, mean - sd, mean + sd)
                 )
-        return self.intervals(rows, "drop in return at an intervention, mean ± sd", path)
+        return self.intervals([("drop in return at an intervention, mean ± sd", rows)], path)
+
+
+def plain_numbers(axis: Any) -> None:
+    """Ticks show their whole value where it fits. A factor in a corner is easily missed."""
+    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axis.get_major_formatter().set_useOffset(False)
+    axis.get_major_formatter().set_powerlimits((-8, 9))
+
+
+def listed(tasks: list[str]) -> str:
+    return ", ".join(tasks) if len(tasks) <= 6 else f"{len(tasks)} tasks"
+
+
+def placed(what: str, rows: list[Row]) -> tuple[str, list[Bar]]:
+    """The axis names the step that most rows have. Any other row names its own."""
+    usual = statistics.mode(row.where for row in rows)
+    names = [row.label + f", {row.where}" * (row.where != usual) + row.mark for row in rows]
+    bars = [(name, row.group, *row.estimate) for name, row in zip(names, rows, strict=True)]
+    return f"{what} {usual}, with 95% intervals", bars
+
+
+def up_to(seeds: pd.DataFrame, end: float) -> pd.DataFrame:
+    if not len(seeds) or seeds.index[-1] <= end:
+        return seeds
+    with_end = seeds.reindex(seeds.index.union([end]))
+    return with_end.interpolate("index", limit_area="inside").loc[:end].dropna(how="all")
 
 
 def interventions(group: Group) -> list[float]:

@@ -1,18 +1,27 @@
-"""Pools runs that differ only in their seed, and names what tells the pools apart."""
+"""Pools runs that differ only in their seed."""
 
 import dataclasses
+import functools
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from .. import catalog
 from ..agents import AGENTS
-from ..agents.sac import SAC
 from ..envs.registry import loosely
-from ..settings import keys
+from .labels import name, shown
 from .runs import Run
+from .stats import Scores
+
+GRID = 1000  # the most points at which seeds with different steps are averaged
+
+
+def close(first: float, second: float) -> bool:
+    """Whether curves that end at these steps count as equally long."""
+    return math.isclose(first, second, rel_tol=0.02)
 
 
 @dataclass
@@ -34,14 +43,33 @@ class Group:
     def finished(self) -> list[Run]:
         return [run for run in self.runs if run.finished]
 
+    @functools.cached_property
+    def points(self) -> list[tuple[Scores, Scores]]:
+        """The steps and scores of each run that counts."""
+        return [curve for run in self.finished if len((curve := xy(run, self.score))[0])]
+
+    @functools.cached_property
+    def ends(self) -> tuple[float, float]:
+        """The earliest and the latest of their last steps."""
+        ends = [x[-1] for x, _ in self.points]
+        return min(ends), max(ends)
+
     def by_seed(self, measure: str) -> pd.DataFrame:
-        return pd.concat([run.curve[measure].dropna() for run in self.runs], axis=1).sort_index()
+        """Steps by seeds, interpolated where the seeds' steps differ."""
+        curves = [(x, y, r.finished) for r in self.runs for x, y in [xy(r, measure)] if len(x)]
+        if not curves:
+            return pd.DataFrame()
+        steps = np.unique(np.concatenate([x for x, _, _ in curves]))
+        if len(steps) > max(GRID, *(len(x) for x, _, _ in curves)):
+            steps = steps[np.linspace(0, len(steps) - 1, GRID).astype(int)]
+        # A finished seed keeps its last value, so that the mean ends at the table's figure.
+        seeds = [np.interp(steps, x, y, np.nan, None if done else np.nan) for x, y, done in curves]
+        return pd.DataFrame(np.transpose(seeds), steps)
 
 
-def shown(value: Any) -> str:
-    if isinstance(value, bool) or value is None:
-        return str(value).lower()
-    return f"{value:.12g}" if isinstance(value, int | float) else str(value)
+def xy(run: Run, measure: str) -> tuple[Scores, Scores]:
+    x, y = run.curve.index.to_numpy(float), run.curve[measure].to_numpy(float)
+    return x[np.isfinite(y)], y[np.isfinite(y)]
 
 
 def pooled(runs: list[Run], notes: list[str]) -> list[Group]:
@@ -49,27 +77,39 @@ def pooled(runs: list[Run], notes: list[str]) -> list[Group]:
     spellings: dict[str, str] = {}
     pools: dict[Any, dict[str, Run]] = defaultdict(dict)
     for run in sorted(runs, key=lambda run: bool(run.source)):
-        run.task = spellings.setdefault(loosely(run.task), run.task)
+        if (task := spellings.setdefault(loosely(run.task), run.task)) != run.task:
+            notes.append(f"{run.task} is taken to be the task {task}.")
+            run.task = task
         settings = frozenset((k, shown(v)) for k, v in run.settings.items() if v is not None)
         seeds = pools[run.task, run.agent, run.source, settings]
         if other := seeds.get(run.seed):
-            run, spare = sorted([other, run], key=lambda run: -len(run.curve))
+            run, spare = sorted([other, run], key=lambda run: (not run.finished, -len(run.curve)))
             notes.append(
                 f"{spare.origin} has the settings and seed of {run.origin}, and is left out."
             )
         seeds[run.seed] = run
     groups = [Group(list(seeds.values())) for seeds in pools.values()]
     lacking = {
-        (r.task, m) for r in runs if len(r.curve) for m, n in r.curve.count().items() if not n
+        (run.task, measure)
+        for run in runs
+        for measure in run.kind.measures
+        if run.finished and not len(xy(run, measure)[0])
     }
     for group in groups:
         measures = group.first.kind.measures
         group.score = next(
             (m for m in measures if (group.first.task, m) not in lacking), measures[0]
         )
-    name(groups)
     order = [*AGENTS, "none"]
-    return sorted(groups, key=lambda group: rank(group, order))
+    return sorted(labelled(groups), key=lambda group: rank(group, order))
+
+
+def labelled(groups: list[Group]) -> list[Group]:
+    """Copies, each named by how it differs from the others."""
+    return [
+        dataclasses.replace(group, name=agent, differences=differences)
+        for group, (agent, differences) in zip(groups, name([g.first for g in groups]), strict=True)
+    ]
 
 
 def rank(group: Group, order: list[str]) -> tuple[Any, ...]:
@@ -79,51 +119,3 @@ def rank(group: Group, order: list[str]) -> tuple[Any, ...]:
     values = [run.settings[key] for key in group.differences]
     numeric = [(0, v, "") if isinstance(v, int | float) else (1, 0, str(v)) for v in values]
     return run.task, run.source, place, run.agent, numeric
-
-
-def own_defaults(agent: str) -> dict[str, Any]:
-    """The settings that a built-in agent adds or changes, which its name already implies."""
-    if agent not in AGENTS:
-        return {}
-    common, own = vars(SAC.Settings()), vars(catalog.find(agent)[1].Settings())
-    return {
-        k: v
-        for k, v in own.items()
-        if k not in keys(SAC.Settings) or (k == "adalin" and v != common[k])
-    }
-
-
-def name(groups: list[Group]) -> None:
-    across: dict[tuple[str, str], set[str]] = defaultdict(set)
-    within: dict[tuple[str, str, str], set[str]] = defaultdict(set)
-    implied = {agent: own_defaults(agent) for agent in {group.first.agent for group in groups}}
-    for run in (group.first for group in groups):
-        for key, value in run.settings.items():
-            within[run.task, run.agent, key].add(shown(value))
-            if not (key == "adalin" and key in implied[run.agent]):
-                across[run.task, key].add(shown(value))
-    varied = {key for (_, key), values in across.items() if len(values) > 1}
-    varied_in = {(agent, key) for (_, agent, key), values in within.items() if len(values) > 1}
-    several_sources = len({group.first.source for group in groups}) > 1
-    for group in groups:
-        run = group.first
-        group.name = f"{run.agent} ({run.source})" if run.source and several_sources else run.agent
-        group.differences = {
-            key: shown(value)
-            for key, value in run.settings.items()
-            if value is not None and (key != "adalin_alpha" or run.settings.get("adalin", True))
-            if (run.agent, key) in varied_in
-            or (key in varied and key != "file" and implied[run.agent].get(key) != value)
-        }
-    # A setting that one group lacks, as when it comes from an older version, must show too.
-    alike: dict[tuple[str, str], list[Group]] = defaultdict(list)
-    for group in groups:
-        alike[group.first.task, group.label()].append(group)
-    for twins in alike.values():
-        for group in twins:
-            for key, value in group.first.settings.items():
-                if (
-                    any(twin.first.settings.get(key) is None for twin in twins)
-                    and value is not None
-                ):
-                    group.differences[key] = shown(value)

@@ -1,14 +1,15 @@
 """Writes a report: figures, a Markdown page, a LaTeX table and a CSV of all curves."""
 
-import dataclasses
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from urllib.parse import quote
 
 from .. import plots
-from ..envs.registry import loosely
 from ..errors import ZooError
 from . import tables, text
+from .caveats import caveats
+from .comparison import compare
 from .curves import read_curves
 from .figures import FORMATS, Sheets
 from .groups import Group, pooled
@@ -20,36 +21,41 @@ COLUMNS = (
     "an interval is too narrow."
 )
 DROP = " `drop` is the return just before a measured intervention less the return just after."
+RANKINGS = (
+    "The labels differ in their tasks or their lengths. Each list holds those that have its tasks "
+    "and reach its step. Compare figures only within a list."
+)
+PAIRS = "Each pair is compared on the tasks that both have, at the last point that both reach."
 
 
 def gather(paths: list[Path], notes: list[str]) -> list[Run]:
     files = {path.resolve(): path for path in paths if path.is_file()}
     folders = {f.resolve(): f for path in paths if not path.is_file() for f in run_folders(path)}
     runs = [read_run(path) for path in folders.values()]
-    ends: dict[str, float] = {}
     for run in runs:
-        task = loosely(run.task)
-        ends[task] = max(ends.get(task, 0), run.settings.get(run.kind.end, 0))
+        if not (run.curve.index.is_unique and run.curve.index.is_monotonic_increasing):
+            raise ZooError(
+                f"{run.origin / run.kind.table}.csv is not as the run wrote it: its {run.kind.x}s "
+                "do not rise. `zoo resume` writes it again."
+            )
+    stems = Counter(path.stem for path in files.values())
     for path in files.values():
         for run in read_curves(path, notes):
-            if sum(other.stem == path.stem for other in files.values()) > 1:
-                run.source = f"{path.parent}/{run.source}"
-            end = ends.get(loosely(run.task), 0)
-            if run.curve.index[0] <= end < run.curve.index[-1]:
-                run = dataclasses.replace(run, curve=run.curve.loc[:end])
-                notes.append(
-                    f"{path}: {run.task} is cut at {run.kind.x} {end:,}, the end of the runs."
-                )
+            if stems[path.stem] > 1:
+                run.source = f"{path}{run.source.removeprefix(path.stem)}"
             runs.append(run)
-    notes += [f"{run.origin} is unfinished." for run in runs if not run.finished and not run.source]
     if not any(len(run.curve) for run in runs):
         raise ZooError("No run has reached its first evaluation yet.")
     return runs
 
 
+def bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {text.markdown(line)}" for line in lines)
+
+
 def section(groups: list[Group], out: Path) -> tuple[list[str], str]:
     """Draws one kind of runs. Gives its paragraphs, and its table in LaTeX."""
-    kind, sheets, comparison = groups[0].first.kind, Sheets(groups), tables.compare(groups)
+    kind, sheets, comparison = groups[0].first.kind, Sheets(groups), compare(groups)
     prefix = "" if kind is RL else "supervised-"
 
     def figure(name: str, title: str, draw: Callable[..., bool], *arguments: object) -> list[str]:
@@ -63,19 +69,20 @@ def section(groups: list[Group], out: Path) -> tuple[list[str], str]:
     page += [text.markdown_table(table), COLUMNS + DROP * (kind is RL)]
     for measure in kind.measures:
         title = f"{measure.replace('_', ' ').capitalize()}, mean ± sd"
-        page += figure("returns" if kind is RL else measure, title, sheets.curves, measure)
-    judged = "; ".join(f"{task} at {kind.x} {x:,.0f}" for task, x in comparison.horizons.items())
+        name = "returns" if kind is RL else measure
+        page += figure(name, title, sheets.curves, measure)
+        page += figure(f"{name}-start", f"{title}, as far as your runs", sheets.beginnings, measure)
     if drawn := figure("iqm", "Interquartile mean", sheets.iqm, comparison):
-        rescaled = " Each is rescaled to the range of all its runs." * comparison.rescaled
-        digits = 1 if kind is RL and not comparison.rescaled else 3
-        values = [(label, tables.with_interval(e, digits)) for label, e in comparison.iqms.items()]
-        page += [*drawn, "\n".join(f"- {text.markdown(a)}: {b}" for a, b in values)]
-        page.append(text.markdown(f"Over {', '.join(comparison.shared)}, stratified.{rescaled}"))
+        page += drawn + [RANKINGS] * (len(comparison.rankings) > 1)
+        for ranking in comparison.rankings:
+            scale = ", each rescaled to the range of this list's runs" * ranking.rescaled
+            page.append(text.markdown(f"Over {', '.join(ranking.tasks)}{scale}:"))
+            page.append(bullets(tables.ranking_lines(ranking)))
     else:
-        page.append("There is no overall IQM: no task has finished runs of every label.")
+        page.append("There is no overall IQM: no run is finished.")
     if drawn := figure("improvement", "Probability of improvement", sheets.improvement, comparison):
         page += [*drawn, text.markdown_table(tables.chance_table(comparison))]
-        page.append(text.markdown(f"Each pair is compared on the tasks that both have: {judged}."))
+        page += [PAIRS, bullets(tables.chance_lines(comparison))]
     page += figure("drops", "Drop at interventions", sheets.drops)
     for network in ("actor", "critic") if kind is RL else ("classifier",):
         title = f"Plasticity of the {network}'s last hidden layer"
@@ -94,10 +101,13 @@ def write_report(
     notes: list[str] = []
     runs = gather(paths, notes)
     kinds = [pooled([run for run in runs if run.kind is kind], notes) for kind in (RL, SUPERVISED)]
+    notes = [*dict.fromkeys([*notes, *(note for groups in kinds for note in caveats(groups))])]
     out.mkdir(parents=True, exist_ok=True)
     with plots.styled():
         sections = [section(groups, out) for groups in kinds if groups]
-    page = [f"# {text.markdown(title)}", *(part for parts, _ in sections for part in parts)]
+    page = [f"# {text.markdown(title)}"]
+    page += ["The [notes](#notes) say what these figures leave out or assume."] * bool(notes)
+    page += [part for parts, _ in sections for part in parts]
     for heading, files in (extra or {}).items():
         pictures = [file.relative_to(out) for file in files if file.suffix == ".png"]
         page += [
@@ -105,7 +115,7 @@ def write_report(
             *(f"![{p.stem}]({quote(str(p))})" for p in pictures),
         ]
     if notes:
-        page += ["## Notes", "\n".join(f"- {text.markdown(note)}" for note in dict.fromkeys(notes))]
+        page += ["## Notes", bullets(notes)]
     groups = [group for found in kinds for group in found]
     text.write_csv(tables.means(groups), out / "means.csv")
     text.write_csv(tables.every_curve(groups), out / "curves.csv")

@@ -9,6 +9,7 @@ from scipy import stats
 
 Scores = NDArray[np.float64]
 RESAMPLES = 2000
+BATCH = 250  # resamples at a time, which bounds the memory
 
 
 class Estimate(NamedTuple):
@@ -25,10 +26,12 @@ def estimate(statistic: Callable[..., Any], strata: Sequence[Scores]) -> Estimat
     if min(map(len, strata)) < 2:
         return Estimate(value, np.nan, np.nan)
     rng = np.random.default_rng(0)
-    resampled = [
-        scores[rng.integers(len(scores), size=(RESAMPLES, len(scores)))] for scores in strata
+    picks = [rng.integers(len(scores), size=(RESAMPLES, len(scores))) for scores in strata]
+    values = [
+        statistic(*(s[p[start : start + BATCH]] for s, p in zip(strata, picks, strict=True)))
+        for start in range(0, RESAMPLES, BATCH)
     ]
-    return Estimate(value, *np.percentile(statistic(*resampled), [2.5, 97.5]))
+    return Estimate(value, *np.percentile(np.concatenate(values), [2.5, 97.5]))
 
 
 def iqm(strata: Sequence[Scores]) -> Estimate:
@@ -36,13 +39,19 @@ def iqm(strata: Sequence[Scores]) -> Estimate:
     return estimate(lambda *scores: stats.trim_mean(np.concatenate(scores, -1), 0.25, -1), strata)
 
 
+def wins(x: Scores, y: Scores) -> Any:
+    """The share of pairs with x above y, along the last axis, from the sum of x's ranks."""
+    n, m = x.shape[-1], y.shape[-1]
+    ranks = stats.rankdata(np.concatenate([x, y], -1), axis=-1)
+    return (ranks[..., :n].sum(-1) - n * (n + 1) / 2) / (n * m)
+
+
 def improvement(first: Sequence[Scores], second: Sequence[Scores]) -> Estimate:
     """The chance that a run of `first` beats one of `second`, averaged over tasks. Ties halve."""
 
     def chance(*scores: Scores) -> Any:
         pairs = zip(scores[: len(first)], scores[len(first) :], strict=True)
-        signs = [np.sign(x[..., :, None] - y[..., None, :]).mean((-2, -1)) for x, y in pairs]
-        return (1 + np.mean(signs, 0)) / 2
+        return np.mean([wins(x, y) for x, y in pairs], 0)
 
     return estimate(chance, [*first, *second])
 

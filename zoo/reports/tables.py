@@ -1,35 +1,45 @@
 """The numbers of a report. Only finished runs count in them."""
 
-import itertools
+import math
 from collections import defaultdict
-from typing import NamedTuple
+from collections.abc import Iterable
 
 import numpy as np
 import pandas as pd
 
-from ..listing import packaged_names
 from . import stats
+from .columns import LABEL
+from .comparison import Comparison, Ranking, span
 from .groups import Group
-from .runs import RL
-from .stats import Estimate, Scores
+from .labels import shown
+from .runs import RL, Kind
+from .stats import Estimate
 
 MISSING = "–"
 
 
-def points(group: Group) -> list[tuple[Scores, Scores]]:
-    curves = [run.curve[group.score].dropna() for run in group.finished]
-    return [(curve.index.to_numpy(float), curve.to_numpy(float)) for curve in curves if len(curve)]
+def decimals(values: Iterable[float], least: int) -> int:
+    """Enough to show the largest value to 2%, and up to three more if two would look the same."""
+    found = set(values)
+    if largest := max(map(abs, found), default=0):
+        least = max(least, math.ceil(math.log10(50 / largest)))
+    apart = [len({round(value, least + more) for value in found}) for more in range(4)]
+    return least + apart.index(max(apart))
+
+
+def usual_decimals(kind: Kind) -> int:
+    return 1 if kind is RL else 3
 
 
 def mean_sd(values: list[float], digits: int) -> str:
     if not values:
         return MISSING
     spread = f" ± {np.std(values, ddof=1):.{digits}f}" if len(values) > 1 else ""
-    return f"{np.mean(values):.{digits}f}{spread}"
+    return f"{np.mean(values):z.{digits}f}{spread}"
 
 
 def with_interval(estimate: Estimate, digits: int) -> str:
-    value, low, high = (f"{number:.{digits}f}" for number in estimate)
+    value, low, high = (f"{number:z.{digits}f}" for number in estimate)
     return value if np.isnan(estimate.low) else f"{value} [{low}, {high}]"
 
 
@@ -37,83 +47,83 @@ def drops(group: Group) -> list[float]:
     """For each run, the mean of the return before a measured intervention less that after."""
     tables = [run.interventions for run in group.finished if "return_after" in run.interventions]
     means = [(table["return_before"] - table["return_after"]).mean() for table in tables]
-    return [mean for mean in means if not pd.isna(mean)]
+    return [mean for mean in means if np.isfinite(mean)]
 
 
 def results(groups: list[Group]) -> pd.DataFrame:
-    rows = []
+    tasks: dict[str, list[Group]] = defaultdict(list)
     for group in groups:
-        kind, curves = group.first.kind, points(group)
-        digits, finals = 1 if kind is RL else 3, [y[-1] for _, y in curves]
+        tasks[group.first.task].append(group)
+    return pd.concat(map(task_results, tasks.values()), ignore_index=True)
+
+
+def task_results(groups: list[Group]) -> pd.DataFrame:
+    """On one task, the figures of a column have the same number of decimals."""
+    kind = groups[0].first.kind
+    least = usual_decimals(kind)
+
+    def averaged(samples: list[list[float]]) -> list[str]:
+        digits = decimals((float(np.mean(sample)) for sample in samples if sample), least)
+        return [mean_sd(sample, digits) for sample in samples]
+
+    def seeds(group: Group) -> str:
         unfinished = len(group.runs) - len(group.finished)
-        row = {
-            kind.task: group.first.task,
-            kind.agent: group.label(),
-            "seeds": f"{len(curves)}" + (f" + {unfinished} unfinished" if unfinished else ""),
-            f"last {kind.x}": f"{max(x[-1] for x, _ in curves):,.0f}" if curves else MISSING,
-            "final": mean_sd(finals, digits),
-            "IQM [95%]": with_interval(stats.iqm([np.array(finals)]), digits)
-            if curves
-            else MISSING,
-            "area": mean_sd([stats.area(x, y) for x, y in curves], digits),
-        }
-        if kind is RL:
-            row["drop"] = mean_sd(drops(group), digits)
-        else:
-            row["accuracy"] = group.score.removesuffix("_accuracy")
-        rows.append(row)
-    return pd.DataFrame(rows)
+        others = {"unfinished": unfinished, "unscored": len(group.finished) - len(group.points)}
+        counts = [f"{count} {which}" for which, count in others.items() if count]
+        return " + ".join([str(len(group.points)), *counts])
+
+    finals = [[y[-1] for _, y in group.points] for group in groups]
+    iqms = [stats.iqm([np.array(sample)]) if sample else None for sample in finals]
+    digits = decimals((iqm.value for iqm in iqms if iqm), least)
+    columns = {
+        kind.task: groups[0].first.task,
+        kind.agent: [group.label() for group in groups],
+        "seeds": [seeds(group) for group in groups],
+        f"last {kind.x}": [span(group.ends) if group.points else MISSING for group in groups],
+        "final": averaged(finals),
+        "IQM [95%]": [with_interval(iqm, digits) if iqm else MISSING for iqm in iqms],
+        "area": averaged([[stats.area(x, y) for x, y in group.points] for group in groups]),
+    }
+    if kind is RL:
+        columns["drop"] = averaged([drops(group) for group in groups])
+    else:
+        columns["accuracy"] = groups[0].score.removesuffix("_accuracy")
+    return pd.DataFrame(columns)
 
 
-class Comparison(NamedTuple):
-    horizons: dict[str, float]  # by task: the last step that all finished runs reach
-    shared: list[str]  # the tasks on which every label has finished runs
-    rescaled: bool
-    iqms: dict[str, Estimate]
-    chances: dict[tuple[str, str], Estimate]
+def ranking_lines(ranking: Ranking) -> list[str]:
+    least = 3 if ranking.rescaled else usual_decimals(ranking.rows[0].group.first.kind)
+    digits = decimals((row.estimate.value for row in ranking.rows), least)
+    return [
+        f"{r.label}: {with_interval(r.estimate, digits)} {r.where}{r.mark}" for r in ranking.rows
+    ]
 
 
-def compare(groups: list[Group]) -> Comparison:
-    done = [(group, curves) for group in groups if (curves := points(group))]
-    horizons: dict[str, float] = {}
-    for group, curves in done:
-        task = group.first.task
-        horizons[task] = min(horizons.get(task, np.inf), *(x[-1] for x, _ in curves))
-    scores: dict[str, dict[str, Scores]] = defaultdict(dict)
-    for group, curves in done:
-        horizon = horizons[group.first.task]
-        if all(x[0] <= horizon for x, _ in curves):
-            at_horizon = [np.interp(horizon, x, y) for x, y in curves]
-            scores[group.label()][group.first.task] = np.array(at_horizon)
-    shared = [task for task in horizons if all(task in own for own in scores.values())]
-    own_tasks = {group.first.task for group, _ in done if not group.first.source}
-    if own_tasks and not shared:  # Other people's curves often cover more tasks than ours.
-        scores = {label: own for label, own in scores.items() if own_tasks & set(own)}
-        shared = [task for task in horizons if all(task in own for own in scores.values())]
-    # Accuracies share a scale, and so do the returns of DeepMind Control, from 0 to 1,000.
-    control = {name for name in packaged_names() if name.islower()}
-    rescaled = len(shared) > 1 and groups[0].first.kind is RL and not set(shared) <= control
-    for task in shared if rescaled else []:
-        pooled = np.concatenate([own[task] for own in scores.values()])
-        for own in scores.values():
-            own[task] = (own[task] - pooled.min()) / (np.ptp(pooled) or 1)
-    iqms = {label: stats.iqm([own[t] for t in shared]) for label, own in scores.items() if shared}
-    chances = {}
-    for (first, ours), (second, theirs) in itertools.combinations(scores.items(), 2):
-        if tasks := [task for task in ours if task in theirs]:
-            chance = stats.improvement([ours[t] for t in tasks], [theirs[t] for t in tasks])
-            chances[first, second] = chance
-            chances[second, first] = Estimate(1 - chance.value, 1 - chance.high, 1 - chance.low)
-    return Comparison(horizons, shared, rescaled, iqms, chances)
+def numbered(comparison: Comparison) -> dict[str, int]:
+    labels = dict.fromkeys(label for pair in comparison.chances for label in pair)
+    return {label: number for number, label in enumerate(labels, 1)}
 
 
 def chance_table(comparison: Comparison) -> pd.DataFrame:
-    labels = list(dict.fromkeys(label for pair in comparison.chances for label in pair))
-    rows = []
-    for number, first in enumerate(labels, 1):
-        found = (comparison.chances.get((first, second)) for second in labels)
-        rows.append([f"{number}. {first}", *(with_interval(e, 2) if e else MISSING for e in found)])
-    return pd.DataFrame(rows, columns=["row beats column", *map(str, range(1, len(labels) + 1))])
+    numbers, rows = numbered(comparison), []
+    for first, number in numbers.items():
+        found = (comparison.chances.get((first, second)) for second in numbers)
+        cells = (with_interval(row.estimate, 2) if row else MISSING for row in found)
+        rows.append([f"{number}. {first}", *cells])
+    return pd.DataFrame(rows, columns=["row beats column", *map(str, numbers.values())])
+
+
+def chance_lines(comparison: Comparison) -> list[str]:
+    """Which pairs of the table are compared on which tasks, and at which steps."""
+    numbers = numbered(comparison)
+    pairs: dict[str, list[str]] = defaultdict(list)
+    for (first, second), row in comparison.chances.items():
+        if numbers[first] < numbers[second]:
+            pairs[row.where + row.mark].append(f"{numbers[first]} and {numbers[second]}")
+    return [
+        f"Compared {where}: {', '.join(found) if len(pairs) > 1 else 'every pair'}."
+        for where, found in pairs.items()
+    ]
 
 
 def means(groups: list[Group]) -> pd.DataFrame:
@@ -140,10 +150,11 @@ def every_curve(groups: list[Group]) -> pd.DataFrame:
         for run in group.runs:
             kind, ratio = run.kind, run.settings.get("replay_ratio")
             names = {kind.agent: run.agent, kind.task: run.task}
-            names |= {"replay_ratio": f"{ratio:g}"} if isinstance(ratio, int | float) else {}
-            pieces.append(run.curve.rename(index=int).reset_index())
+            names |= {"replay_ratio": shown(ratio)} if ratio is not None else {}
+            scored = run.curve.where(np.isfinite(run.curve)).dropna(how="all")
+            pieces.append(scored.rename(index=int).reset_index())
             more = {**group.differences, "finished": run.finished, "source": run.source}
-            facts.append({**names, "seed": run.seed, **more})
+            facts.append({**names, "seed": run.seed, **more, LABEL: group.label()})
     curves = pd.concat(pieces, ignore_index=True)
     about = pd.DataFrame(facts, dtype=object)
     about = about.loc[about.index.repeat([len(piece) for piece in pieces])].reset_index(drop=True)
