@@ -15,6 +15,7 @@ from helpers import TINY
 
 import zoo
 from zoo.agents.sac import SAC
+from zoo.envs import registry
 from zoo.reports.groups import pooled
 from zoo.reports.runs import read_run
 
@@ -78,6 +79,11 @@ def heavy_hopper(g, seed):
     return env
 
 
+def control_task(g, seed):
+    registry.control_tasks()  # registers them
+    return gym.make("dm_control/cartpole-balance-v0", task_kwargs={"time_limit": g / 100})
+
+
 def subclassed(g, seed):
     class Heavy(PendulumEnv):
         def step(self, action):
@@ -105,6 +111,7 @@ FACTORIES = {
     "attribute": lambda g, seed: lambda: changed_afterwards(g, seed),
     "simulator": lambda g, seed: lambda: heavy_hopper(g, seed),
     "class": subclassed,
+    "control": lambda g, seed: lambda: control_task(g, seed),
 }
 
 

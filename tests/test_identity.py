@@ -272,7 +272,8 @@ def test_agents_whose_helpers_have_one_name_each_get_their_own():
     for name, scale in ("a", 2), ("b", 4):
         write({f"{name}/mine": agent("", "import helper"), f"{name}/helper": f"SCALE = {scale}"})
     plan = experiment.load("study.yaml", {"agent": ["a/mine.py", "b/mine.py"], "seed": 0})
-    orders = [sweep.Order(c.flat(), Path(f"run{i}"), "") for i, c in enumerate(plan.runs.values())]
+    configs = enumerate(plan.runs.values())
+    orders = [sweep.Order(c.flat(), Path(f"run{i}"), "", codes=c.codes) for i, c in configs]
     assert set(dict(take_turns(orders, Signals())).values()) == {None}
     assert torch.equal(rewards("run1"), 2 * rewards("run0"))
 
@@ -313,7 +314,7 @@ def test_a_dry_run_reads_each_runs_settings_a_fixed_number_of_times():
 
 def test_a_branch_is_compiled_only_if_its_source_was():
     source = api.as_run(train(steps=12, compile=False))
-    config = api.configure("sac", source.values["env"], None, source, {"steps": 10**6})
+    config = api.configure("redo", source.values["env"], None, source, {"steps": 10**6})
     assert config.learner.compile is False
 
 

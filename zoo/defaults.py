@@ -25,10 +25,8 @@ def defaults(name: str, supervised: bool) -> dict[str, Any]:
     """As config.yaml would hold them. A user's agent is not run, so it gets those of SAC."""
     name = next((agent for agent, method in METHOD_NAMES.items() if method == name), name)
     kind = catalog.find(name if name in AGENTS else "sac")[1]
-    if supervised:
-        groups = ContinualSettings(), classifier_for(kind).Settings()
-    else:
-        groups = TrainSettings(), kind.Settings()
+    run = ContinualSettings() if supervised else TrainSettings()
+    groups = run, (classifier_for(kind) if supervised else kind).Settings()
     values = {key: getattr(group, key) for group in groups for key in keys(group)}
     return dict(yamlfile.parse(yamlfile.dump(values), "the defaults"))
 

@@ -103,7 +103,8 @@ class Behaviour(Data):
                 return type(value).__name__
             case gym.Space() if is_foreign(type(value)):
                 return repr(value)
-            case _ if isinstance(value, GENERATORS):
+            # MuJoCo's working memory holds addresses, and each episode starts it anew.
+            case _ if isinstance(value, GENERATORS) or type(value).__name__ == "MjData":
                 return type(value).__name__
             case ModuleType():
                 self.modules.add(value.__name__)

@@ -36,6 +36,9 @@ def planned_updates(config: Config) -> int:
 def resolved(config: Config) -> Config:
     if config.flat().get("injection_task") == "auto":
         config = config.changed(injection_task=max(1, config.run.tasks // 2) + 1)
+    values = config.flat()
+    if values.get("final_learning_rate") is not None and values.get("decay_updates") == "auto":
+        config = config.changed(decay_updates=max(1, planned_updates(config)))
     if config.learner.compile == "auto":
         config = config.changed(compile=planned_updates(config) >= UPDATES_THAT_REPAY_COMPILING)
     return hardware.resolve(config)
@@ -194,7 +197,6 @@ def branch(job: Job, source: StoredRun) -> None:
     if any(job.config.flat().get(key) != source.values.get(key) for key in ("agent", "networks")):
         if job.agent.once and learner.period < updates:
             job.config = job.config.changed(period=updates)  # Its moment has passed: come at once.
-            job.agent.change_settings(period=updates)
         # The other method's own state stays behind.
         common = SAC(1, 1, SAC.Settings(hidden_units=1, buffer_size=1)).state_dict()
         state["agent"] = {k: v for k, v in state["agent"].items() if k in common}
@@ -211,6 +213,8 @@ def branch(job: Job, source: StoredRun) -> None:
         state["episode"] = None
     state["logs"]["events"] = {}
     job.restore(state)
+    if job.config.learner != learner:  # Restoring went back to the period that was given.
+        job.agent.change_settings(period=updates)
     job.branched_from = {
         "run": str(source.path.resolve()),
         "step": state["step"],

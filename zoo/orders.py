@@ -23,13 +23,8 @@ class Order:
     label: str
     source: StoredRun | None = None
     resumes: bool = False  # whether a run that is already in the folder is this one
-    # The user's code as it was when the order was made, which is what the run will import
+    # The user's code as its settings were made from it. The run imports this, not the files.
     codes: tuple[Code, ...] = ()
-
-    def __post_init__(self) -> None:
-        names = self.values.get("agent") or self.values["method"], self.values.get("env", "")
-        if not self.codes and (catalog.agent_file(names[0]) or ":" in names[1]):
-            object.__setattr__(self, "codes", launch.from_flat(self.values).codes)
 
 
 def turns(order: Order, signals: Signals) -> Iterator[None]:

@@ -97,7 +97,7 @@ def is_made_from(module: Any, source: Source) -> bool:
     if Path(file or "").absolute() != source.path or not source.path.is_file():
         return False
     now = source.path.stat()
-    if now.st_ctime < psutil.Process().create_time():
+    if max(now.st_mtime, now.st_ctime) < psutil.Process().create_time():
         return True
     codes = (v.__code__ for _, v in module_state.members(module) if isinstance(v, FunctionType))
     if not {code for code in codes if code.co_filename == file} <= {*definitions(source.text)}:

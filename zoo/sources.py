@@ -16,7 +16,7 @@ from typing import Any
 from . import syntax
 
 AGENT_FILE = "the agent's file"
-STANDARD_LIBRARY = sysconfig.get_path("stdlib"), Path(sys.base_prefix, "DLLs")
+STANDARD_LIBRARY = sysconfig.get_path("stdlib"), f"{sys.base_prefix}/DLLs"
 
 added_folders: set[str] = set()  # the entries of sys.path that are the zoo's doing
 # For each of the user's modules that this process has loaded, what it was loaded from

@@ -76,7 +76,10 @@ def known_start(node: ast.expr) -> str:
 
 
 def called(call: ast.Call) -> str:
-    return ast.unparse(call.func).rpartition(".")[2]
+    match call.func:
+        case ast.Name(id=name) | ast.Attribute(attr=name):
+            return name
+    return ""
 
 
 def imports(tree: ast.Module) -> Imports:
