@@ -1,14 +1,17 @@
 """Adam as plain tensor arithmetic, so that it compiles together with the losses."""
 
+import dataclasses
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from .bounds import Decay, NonNegative, Positive
+from .state import changes, replayed, restored, saved_form
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +21,9 @@ class AdamSettings:
     adam_beta2: Decay = 0.999
     adam_eps: Positive = 1.5e-4
     weight_decay: NonNegative = 0.0  # decoupled, as in AdamW
+
+
+ADAM_KEYS = [field.name for field in dataclasses.fields(AdamSettings)]
 
 
 def flush(x: Tensor) -> Tensor:
@@ -30,19 +36,49 @@ def flush(x: Tensor) -> Tensor:
 
 
 class Adam:
-    """Adam with a step count for each parameter. All state changes in place."""
+    """Adam with a step count for each parameter. All state changes in place.
+
+    `settings` may be replaced between steps. They reach `step` as the tensor `numbers`, so a
+    compiled step follows them.
+    """
 
     def __init__(self, parameters: Iterable[tuple[str, Tensor]], settings: AdamSettings) -> None:
-        self.settings = settings
         self.parameters: dict[str, Tensor] = {}
+        self.offered: dict[str, Tensor] = {}  # the frozen ones too
         self.moments: dict[Tensor, tuple[Tensor, Tensor]] = {}
         self.steps = torch.zeros(0)
         self.track(parameters)
+        self.numbers = self.steps.new_zeros(9)
+        self.written: tuple[float | None, ...] = (None,) * 9
+        self._factor = 1.0
+        self.settings = self.given = settings
+
+    @property
+    def settings(self) -> AdamSettings:
+        return self._settings
+
+    @settings.setter
+    def settings(self, settings: AdamSettings) -> None:
+        self._settings, self.decays = settings, settings.weight_decay > 0
+        self.scale_rate(self._factor)
+
+    def scale_rate(self, factor: float) -> None:
+        s, self._factor = self._settings, factor
+        rate = s.learning_rate * factor
+        wanted = [rate, 1 - rate * s.weight_decay, s.adam_eps]
+        for beta in (s.adam_beta1, s.adam_beta2):
+            wanted += [beta, 1 - beta, math.log(beta) if beta else -math.inf]
+        for index, number in enumerate(wanted):
+            if number != self.written[index]:
+                self.numbers[index].fill_(number)
+        self.written = tuple(wanted)
 
     def track(self, parameters: Iterable[tuple[str, Tensor]]) -> None:
         """Train the unfrozen ones of these named parameters. Known ones keep their state."""
         counts = dict(zip(self.moments, self.steps.tolist(), strict=True))
-        self.parameters = {name: p for name, p in parameters if p.requires_grad}
+        named = dict(parameters)
+        self.offered |= named
+        self.parameters = {name: p for name, p in named.items() if p.requires_grad}
         trained = list(self.parameters.values())
         self.moments = {
             p: self.moments.get(p) or (torch.zeros_like(p), torch.zeros_like(p)) for p in trained
@@ -54,24 +90,20 @@ class Adam:
         with torch.no_grad():
             self.steps.add_(1)
             for p, change in zip(self.moments, self.changes(gradients), strict=True):
-                if decay := self.settings.weight_decay:
-                    p.copy_(flush(p * (1 - self.settings.learning_rate * decay)))
+                if self.decays:
+                    p.copy_(flush(p * self.numbers[1]))
                 p.sub_(change)
 
     def changes(self, gradients: Iterable[Tensor]) -> Iterable[Tensor]:
         """Update the moments, and give the amount to subtract from each parameter."""
-        s = self.settings
-        beta1, beta2 = s.adam_beta1, s.adam_beta2
-        first, second = (
-            -torch.expm1(self.steps * (math.log(beta) if beta else -math.inf))  # 1 − βᵗ
-            for beta in (beta1, beta2)
-        )
+        rate, _, eps, beta1, rest1, log1, beta2, rest2, log2 = self.numbers.unbind()
+        first, second = (-torch.expm1(self.steps * log) for log in (log1, log2))  # 1 − βᵗ
         # Stacking makes the compiler work these out once, instead of once for each weight.
-        scales = torch.stack([s.learning_rate / first, second.rsqrt()], 1)
+        scales = torch.stack([first.reciprocal() * rate, second.rsqrt()], 1)
         for (mean, square), g, scale in zip(self.moments.values(), gradients, scales, strict=True):
-            mean.copy_(flush(beta1 * mean + (1 - beta1) * g))
-            square.copy_(flush(beta2 * square + (1 - beta2) * g * g))
-            yield scale[0] * mean / (square.sqrt() * scale[1] + s.adam_eps)
+            mean.copy_(flush(beta1 * mean + rest1 * g))
+            square.copy_(flush(beta2 * square + rest2 * g * g))
+            yield scale[0] * mean / (square.sqrt() * scale[1] + eps)
 
     def forget(self, parameters: Iterable[Tensor]) -> None:
         """Restore the moments and the step counts of these parameters to their start."""
@@ -86,3 +118,14 @@ class Adam:
             name: {"mean": self.moments[p][0], "square": self.moments[p][1], "step": count}
             for (name, p), count in zip(self.parameters.items(), self.steps, strict=True)
         }
+
+    def state_dict(self) -> dict[str, Any]:
+        changed = changes(self.given, self.settings, ADAM_KEYS)
+        return {**saved_form(self.state()), **({"changed settings": changed} if changed else {})}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        self.settings = replayed(self.given, state.pop("changed settings", {}))
+        if state.keys() != self.parameters.keys():  # Some were frozen or thawed during the run.
+            self.track((name, self.offered[name]) for name in state)
+        restored(self.state(), state, self.steps.device)

@@ -17,23 +17,35 @@ class Batch(NamedTuple):
 
 
 class ReplayBuffer:
-    """A ring of transitions on the training device, one float32 row for each."""
+    """A ring of transitions on the training device, one float32 row for each.
+
+    It takes memory for its whole capacity when it first needs more than has been reserved.
+    """
 
     def __init__(
         self, capacity: int, observation_size: int, action_size: int, device: torch.device
     ) -> None:
         self.widths = [observation_size, action_size, 1, observation_size, 1]
-        self.rows = torch.empty(capacity, sum(self.widths), device=device)
+        self.rows = torch.zeros(min(capacity, 2), sum(self.widths), device=device)
         self.capacity = capacity
         self.added = 0
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
 
+    def reserve(self, count: int) -> None:
+        count = min(count, self.capacity)
+        if count > len(self.rows):
+            old, self.rows = self.rows, self.rows.new_empty(count, self.rows.shape[1])
+            self.rows[: len(old)] = old
+
     def add(self, *transition: ArrayLike) -> None:
         """Store a copy of one transition, given in the order of `Batch`."""
         row = np.concatenate(transition, axis=None, dtype=np.float32)
-        self.rows[self.added % self.capacity] = torch.from_numpy(row)
+        index = self.added % self.capacity
+        if index >= self.rows.shape[0]:
+            self.reserve(self.capacity)
+        self.rows[index] = torch.from_numpy(row)
         self.added += 1
 
     def __getitem__(self, indices: Tensor) -> Batch:
@@ -59,6 +71,7 @@ class ReplayBuffer:
         if size != min(added, self.capacity):
             order = (torch.arange(size) + added % size)[-self.capacity :] % size
             columns, size, added = [column[order] for column in columns], len(order), len(order)
+        self.reserve(size)
         for target, column in zip(self.rows[:size].split(self.widths, -1), columns, strict=True):
             target.copy_(column)
         self.added = added

@@ -80,7 +80,7 @@ class ContinualBackprop(Method):
             activity = layer.by_unit(self.seen[part.name][layer][1].detach()).abs().mean(-2)
             columns = layers[index + 1].weight.detach().abs().sum(len(layer.stack), keepdim=True)
             reach = outgoing(layer, columns).sum((-4, -3, -1))
-            ledger.utility.lerp_(activity * reach, 1 - self.settings.utility_decay)
+            ledger.utility.lerp_(activity * reach, 1 - self.tensor_settings.utility_decay)
 
     def update(self) -> None:
         super().update()

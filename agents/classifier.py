@@ -34,7 +34,7 @@ class SGD(Adam):
     """Keeps Adam's layout with moments of zero, so that methods treat both alike."""
 
     def changes(self, gradients: Iterable[Tensor]) -> Iterable[Tensor]:
-        return (self.settings.learning_rate * gradient for gradient in gradients)
+        return (self.numbers[0] * gradient for gradient in gradients)
 
 
 # At run time the base comes with the agent. That of an exported file is not our `Learner`.
@@ -60,6 +60,7 @@ class Classifier(Base):
         s, device = self.settings, self.device
         if device.type == "cuda":  # cuDNN's fastest gradients add in no fixed order.
             torch.backends.cudnn.deterministic = True
+            torch.backends.cudnn.allow_tf32 = False  # `precision` alone says what is rounded.
         modules: list[nn.Module] = []
         shape = self.shape
         for channels in s.conv_channels:

@@ -51,7 +51,9 @@ class Convolution(Layer):
 class Dropout(nn.Module):
     """Multiplies by `mask` while one is set. Masks are drawn outside the compiled update."""
 
-    mask: Tensor | None = None
+    def __init__(self) -> None:
+        super().__init__()
+        self.mask: Tensor | None = None
 
     def forward(self, x: Tensor) -> Tensor:
         return x if self.mask is None else x * self.mask

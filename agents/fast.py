@@ -1,27 +1,26 @@
 """The fast update: the eager code, traced into one graph and compiled.
 
-On a CPU the graph becomes a shared library, which is cached on disk. On a GPU its kernels are
-captured as one CUDA graph. Both work on the agent's own tensors, so whatever is written into
-those in place, by an intervention or from a checkpoint, takes effect with no further step.
+The graph works on the agent's own tensors, so whatever is written into those, by an intervention
+or from a checkpoint, takes effect with no further step. All else that the code read is guarded,
+and the first results are compared with those of the eager code.
 """
 
 import contextlib
-import gc
-import hashlib
-import os
-import shutil
-import sys
-import tempfile
+import itertools
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, fx
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch import Tensor
 
-from .shortcuts import shorten
+from .backends import compile_for_cpu, compile_for_cuda, missing_tool
+from .follow import Follower
+from .graphs import trace, undone
+from .guards import overlap
+from .reads import Untraceable
+
+PROOFS = 2  # The second shows that a graph sees new data.
 
 
 def best_precision(device: torch.device, batch_size: int, hidden_units: int) -> str:
@@ -41,162 +40,105 @@ def useful_threads(batch_size: int, hidden_units: int) -> int:
     return max(1, batch_size * hidden_units**2 // 2**21)
 
 
-def missing_compiler() -> str | None:
-    """The C++ compiler that PyTorch would call, if it is not installed."""
-    name = os.environ.get("CXX", {"darwin": "clang++", "win32": "cl"}.get(sys.platform, "g++"))
-    return None if shutil.which(name) else name
+def copy_into(targets: list[Tensor], sources: list[Tensor]) -> None:
+    for target, source in zip(targets, sources, strict=True):
+        target.copy_(source)
 
 
-class UndoLog(TorchDispatchMode):
-    """Keeps what the operations inside it overwrite, and refuses what it could not take back."""
+def disagreement(before: list[Tensor], eager: list[Tensor], ours: list[Tensor], low: bool) -> float:
+    """The largest error of any tensor, as a multiple of what rounding can explain.
 
-    def __init__(self) -> None:
-        TorchDispatchMode.__init__(self)
-        self.overwritten: list[tuple[Tensor, Tensor]] = []
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if torch.Tag.nondeterministic_seeded in op.tags:
-            raise RuntimeError("it draws random numbers, which belongs in `draw`")
-        names = (argument.name for argument in op._schema.arguments)
-        given = dict(zip(names, args, strict=False), **(kwargs or {}))
-        for argument in op._schema.arguments:
-            if argument.alias_info and argument.alias_info.is_write:
-                value = given[argument.name]
-                tensors = [value] if isinstance(value, Tensor) else value or []
-                self.overwritten += [(tensor, tensor.clone()) for tensor in tensors]
-        return op(*args, **(kwargs or {}))
-
-    @torch.no_grad()
-    def undo(self) -> None:
-        for tensor, before in reversed(self.overwritten):
-            tensor.detach().copy_(before)
-
-
-def trace(function: Callable[[], None], log: UndoLog) -> tuple[fx.GraphModule, list[Tensor]]:
-    """Record one call of `function`, backward passes included.
-
-    Every tensor that it touches becomes an argument of the graph, and is returned with it.
+    With `low`, products are in bfloat16. Adam's first steps follow the gradients' signs, which that
+    rounding can turn, so small tensors are then judged together.
     """
-    from torch.fx.experimental.proxy_tensor import make_fx
-
-    def call() -> None:
-        with log, torch.enable_grad():
-            function()
-
-    traced = make_fx(call)()
-    graph = traced.graph
-    arguments: dict[object, tuple[fx.Node, Tensor]] = {}
-    for node in graph.find_nodes(op="get_attr"):
-        tensor = getattr(traced, node.target).detach()
-        place = tensor.data_ptr(), tensor.shape, tensor.stride()
-        if place not in arguments:
-            with graph.inserting_before(next(n for n in graph.nodes if n.op != "placeholder")):
-                arguments[place] = graph.placeholder(f"x{len(arguments)}"), tensor
-        arguments[place][0].meta.update(node.meta)
-        node.replace_all_uses_with(arguments[place][0])
-        graph.erase_node(node)
-    return fx.GraphModule({}, graph), [tensor for _, tensor in arguments.values()]
-
-
-def build_library(graph: fx.GraphModule, tensors: list[Tensor], package: Path) -> None:
-    from torch._inductor import aoti_compile_and_package
-
-    graph.graph.eliminate_dead_code(lambda node: node.is_impure() or node.target is torch._check)
-    graph.recompile()
-    package.parent.mkdir(parents=True, exist_ok=True)
-    with contextlib.ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory(dir=package.parent))
-        if gc.isenabled():  # The collector would spend over a second on the compiler's objects.
-            stack.callback(gc.enable)
-            gc.disable()
-        built = aoti_compile_and_package(
-            torch.export.export(graph, tuple(tensors)),
-            package_path=f"{folder}/update.pt2",
-            # The code between the kernels builds sooner at this level, and runs as fast.
-            inductor_configs={"aot_inductor.compile_wrapper_opt_level": "Og"},
+    rows = []
+    for start, right, found in zip(before, eager, ours, strict=True):
+        start, right, found = (
+            x.double().nan_to_num(1e50, 1e60, -1e60) for x in (start, right, found)
         )
-        os.replace(built, package)
+        rows.append(torch.stack([(found - right).norm(), (right - start).norm(), right.norm()]))
+    norms = torch.stack(rows).cpu()
+    if low:
+        small = torch.tensor([tensor.numel() < 256 for tensor in before])
+        norms = torch.cat([norms[~small], norms[small].norm(dim=0, keepdim=True)])
+    error, change, size = norms.T
+    return float((error / ((0.5 if low else 0.02) * change + 1e-6 * size + 1e-12)).max())
 
 
-def compile_for_cpu(graph: fx.GraphModule, tensors: list[Tensor]) -> Callable[[], object]:
-    shorten(graph)
-    layouts = [(t.shape, t.stride(), t.dtype) for t in tensors]
-    machine = torch.__version__, sorted(torch.cpu.get_capabilities().items())
-    key = repr((graph.code, layouts, machine, torch.get_num_threads()))
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "plasticity-zoo"
-    package = cache / f"update-{hashlib.sha256(key.encode()).hexdigest()[:32]}.pt2"
-    if not package.exists():
-        build_library(graph, tensors, package)
-    # Once glibc has seen a block this large freed, it stops handing the update's scratch memory
-    # back to the system after every call.
-    torch.empty(30 << 20, dtype=torch.uint8)
-    # The public loader probes the compiler for seconds, only to warn of another machine.
-    library = torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, -1)
-    return lambda: library.run(tensors)
-
-
-def compile_for_cuda(graph: fx.GraphModule, tensors: list[Tensor]) -> Callable[[], object]:
-    # Choosing among reduction kernels by their speed would make results differ between runs.
-    kernels = torch.compile(graph, fullgraph=True, dynamic=False, options={"deterministic": True})
-    device = next(t.device for t in tensors if t.is_cuda)
-    # cuBLAS keeps scratch memory for each stream, so graphs that run at the same time must each
-    # be captured on their own. Only the default stream cannot capture.
-    captured, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream(device)
-    if stream == torch.cuda.default_stream(device):
-        stream = torch.cuda.Stream(device)
-    with torch.no_grad(), torch.cuda.device(device):
-        torch.cuda.synchronize()
-        with torch.cuda.stream(stream):
-            for _ in range(3):  # Kernels load and libraries allocate outside the capture.
-                kernels(*tensors)
-        torch.cuda.synchronize()
-        with torch.cuda.graph(captured, stream=stream):
-            kernels(*tensors)
-
-    def replay(alive: object = (kernels, tensors)) -> None:
-        captured.replay()
-
-    return replay
+def cause(error: BaseException) -> str:
+    """Compilers wrap the line that explains a failure in many others."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [repr(error)]
+    telling = (line for line in lines if "error" in line.lower() and not line.endswith("error"))
+    return next(telling, lines[0])[:300].rstrip(".")
 
 
 class CompiledMethod:
-    """A method without arguments, compiled for the attributes that its object holds now."""
+    """A method without arguments, compiled for the Python values that it reads now.
+
+    Nothing that it holds may refer back to it. A cycle would keep an old CUDA graph alive, and
+    freeing that later would free the scratch memory of its successor.
+    """
 
     def __init__(self, owner: Any, name: str, device: torch.device) -> None:
-        if compiler := missing_compiler():
-            raise RuntimeError(f"there is no C++ compiler ({compiler})")
-        self.attributes = vars(owner)
-        # The spy must not refer to `self`: a cycle would keep an old CUDA graph alive, and freeing
-        # it later would free the scratch memory of its successor.
-        read: dict[str, object] = {}
-        self.read = read
-        before, kind = dict(self.attributes), type(owner)
+        if tool := missing_tool(device):
+            raise Untraceable(tool)
+        from torch._inductor import config, utils
 
-        def spy(instance: object, attribute: str) -> object:
-            if attribute in before:
-                read[attribute] = before[attribute]
-            return object.__getattribute__(instance, attribute)
+        self.runs = 0
+        with warnings.catch_warnings(action="ignore"):
+            # On a GPU, the backward passes would run in a thread that nothing follows.
+            with undone() as log, log, torch.autograd.set_multithreading_enabled(False):
+                self.guards = Follower().follow(owner, name)
+            try:
+                self.build(getattr(owner, name), device)
+            except Exception:  # noqa: BLE001 - the cause may be a damaged file in PyTorch's caches
+                with utils.fresh_cache(), config.patch({"aot_inductor.precompile_headers": False}):
+                    self.build(getattr(owner, name), device)
+        self.guards.seal()
 
-        # A stand-in shows what the method reads and assigns, and takes its assignments.
-        double: Any = object.__new__(type(kind.__name__, (kind,), {"__getattribute__": spy}))
-        vars(double).update(before)
-        log = UndoLog()
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                graph, tensors = trace(getattr(double, name), log)
-                for attribute, value in vars(double).items():
-                    if attribute not in before or value is not before[attribute]:
-                        raise RuntimeError(f"it assigns self.{attribute}, not in place")
-                build = compile_for_cuda if device.type == "cuda" else compile_for_cpu
-                self.run = build(graph, tensors)
-            log.undo()  # Tracing and warming up made real updates.
-        except BaseException:  # This covers a signal in the middle of undoing, too.
-            log.undo()
-            raise
+    def build(self, method: Callable[[], None], device: torch.device) -> None:
+        with undone() as log:
+            graph, self.tensors = trace(method, log)
+            if overlap(self.tensors):
+                raise Untraceable("it uses two views of one tensor")
+            self.low = any(
+                getattr(node.meta.get("val"), "dtype", None) in (torch.bfloat16, torch.float16)
+                for node in graph.graph.nodes
+            )
+            self.writes = log.wrote(self.tensors)
+            build = compile_for_cuda if device.type == "cuda" else compile_for_cpu
+            self.bind = build(graph, self.tensors)
+            self.call = self.bind(self.tensors)
 
-    def replaced(self) -> str | None:
-        """An attribute that was compiled in, and has since been given another value."""
-        for name, value in self.read.items():
-            if self.attributes[name] is not value:
-                return name
+    def changed(self) -> str | None:
+        """Something that was compiled in, and is no longer as it was."""
+        if (name := self.guards.changed()) or not self.guards.moved():
+            return name
+        places = self.guards.follow_moves()
+        if places is None or self.tensors[0].is_cuda:
+            return "a tensor's .data"
+        self.tensors = [places.get(tensor.data_ptr(), tensor) for tensor in self.tensors]
+        self.call = self.bind(self.tensors)
         return None
+
+    def run(self, eager: Callable[[], None]) -> bool:
+        """Make one call. If it fails the comparison with `eager`, keep that one's result."""
+        self.runs += 1
+        if self.runs > PROOFS:
+            self.call()
+            return True
+        state = list(itertools.compress(self.tensors, self.writes))
+        before = [tensor.clone() for tensor in state]
+        with torch.enable_grad():
+            eager()
+        right = [tensor.clone() for tensor in state]
+        copy_into(state, before)
+        agrees = False
+        try:
+            with contextlib.suppress(RuntimeError):
+                self.call()
+                agrees = disagreement(before, right, state, self.low) <= 1
+        finally:
+            if not agrees:
+                copy_into(state, right)
+        return agrees

@@ -22,7 +22,7 @@ class L2Init(Method):
     def descend(self, part: Part, loss: Tensor) -> None:
         if part in self.chosen:
             for name, weight in part.optimizer.parameters.items():
-                loss = loss + self.settings.strength * self.distance(part, name, weight)
+                loss = loss + self.tensor_settings.strength * self.distance(part, name, weight)
         super().descend(part, loss)
 
     def distance(self, part: Part, name: str, weight: Tensor) -> Tensor:

@@ -1,7 +1,9 @@
 """What every learner has: networks with their optimisers, generators, and the methods' hooks."""
 
 import dataclasses
+import math
 import sys
+import types
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,15 +11,18 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from .adam import Adam, AdamSettings, flush
-from .bounds import Count
-from .fast import CompiledMethod, best_precision
+from .adam import ADAM_KEYS, Adam, AdamSettings, flush
+from .bounds import Count, NonNegative
+from .fast import CompiledMethod, best_precision, cause
 from .networks import Network, NetworkSettings
-from .state import restored, saved_form
+from .reads import Untraceable
+from .state import ModuleValues, changes, replayed, restored, saved_form
 
 Report = dict[str, float]
+# Compiling again takes about as long as this many updates, even with the library in the cache.
+UPDATES_BETWEEN_TRACES = 1_000
 
 
 def seeded(*key: int, device: torch.device | str = "cpu") -> torch.Generator:
@@ -35,7 +40,7 @@ class Part:
         self.target = network.frozen_copy() if target else None
 
     @torch.no_grad()
-    def average_target(self, retention: float) -> None:
+    def average_target(self, retention: Tensor | float) -> None:
         assert self.target is not None
         for slow, fast in zip(self.target.parameters(), self.network.parameters(), strict=True):
             slow.copy_(flush(slow + (1 - retention) * (fast - slow)))
@@ -65,10 +70,23 @@ class Learner:
     @dataclass(frozen=True, kw_only=True)
     class Settings(AdamSettings, NetworkSettings):
         batch_size: Count = 256
+        final_learning_rate: NonNegative | None = None  # the end of a linear decay
+        decay_updates: Literal["auto"] | Count = "auto"  # its length; a runner takes the whole run
         compile: Literal["auto"] | bool = "auto"
 
+        def __post_init__(self) -> None:
+            super().__post_init__()
+            if self.decay_updates != "auto" and self.final_learning_rate is None:
+                raise ValueError("decay_updates does nothing without final_learning_rate")
+
     settings: Settings
-    unsaved: tuple[str, ...] = ("settings", "device", "seed", "observer", "compiled")
+    # A loop that calls `prepare` after any code of the user's has run may set this. An update then
+    # skips the check of the compiled code's values.
+    undisturbed = False
+    unsaved: tuple[str, ...] = (
+        *("settings", "tensor_settings", "device", "seed", "observer", "compiled", "undisturbed"),
+        *("_given", "_applied", "_retraced", "_part_names", "_module_values"),
+    )
 
     def __init__(
         self,
@@ -80,10 +98,21 @@ class Learner:
         device: torch.device | str = "cpu",
     ) -> None:
         self.device, self.seed = torch.device(device), seed
-        self.settings = s = settings or self.Settings()
+        s: Any = settings or self.Settings()
+        if s.final_learning_rate is not None and s.decay_updates == "auto":
+            raise ValueError("final_learning_rate needs decay_updates, the length of the decay")
         if s.precision == "auto":
             best = best_precision(self.device, s.batch_size, s.hidden_units)
-            self.change_settings(precision=best)
+            s = dataclasses.replace(s, precision=best)
+        self.settings = self._applied = s
+        # Each numeric setting as a tensor, through which a compiled update follows its changes.
+        self.tensor_settings = types.SimpleNamespace(
+            **{
+                field.name: torch.tensor(value, dtype=torch.float64, device=device)
+                for field in dataclasses.fields(s)
+                if isinstance(value := getattr(s, field.name), float | int)
+            }
+        )
         # Interventions draw from their own stream, so methods share a history until they act.
         self.generator = seeded(seed, 0, device=self.device)
         self.reset_generator = seeded(seed, 1)
@@ -92,8 +121,13 @@ class Learner:
         # A runner replaces this to measure around each intervention.
         self.observer: Callable[[Callable[[], Report]], object] | None = None
         self.compiled: CompiledMethod | None = None
+        self._retraced: int | None = None  # the value of `updates` when its code last changed
         self.build(observation_size, action_size, seeded(seed, 2))
+        self._find_parts()
         self.setup()
+        self._find_parts()
+        self._given = self.settings
+        self._module_values = ModuleValues(self._modules())
 
     # The algorithm supplies these four.
 
@@ -150,7 +184,11 @@ class Learner:
 
     @property
     def parts(self) -> list[Part]:
-        return [value for value in vars(self).values() if hasattr(value, "average_target")]
+        return [getattr(self, name) for name in self._part_names]
+
+    def _find_parts(self) -> None:
+        # Not by class: in `zoo continual`, an exported method works on the zoo's parts.
+        self._part_names = tuple(k for k, v in vars(self).items() if hasattr(v, "average_target"))
 
     def update(self) -> None:
         """One update, after the intervention that is due, if one is."""
@@ -159,58 +197,118 @@ class Learner:
                 self.observer(self.intervene_now)
             else:
                 self.intervene_now()
-        self.prepare()
         self.draw()
-        if self.compiled and (name := self.compiled.replaced()):
-            self.stop_compiling(f"it reads self.{name}, which was not changed in place")
-        if self.compiled:
-            self.compiled.run()
-        else:
+        if self.settings is not self._applied:
+            self._apply_settings()
+        if self.settings.final_learning_rate is not None:
+            self._decay_learning_rate()
+        if not (self.undisturbed and self.compiled):
+            self.prepare()
+        if not self.compiled:
             with torch.enable_grad():
                 self.step()
+        elif not self.compiled.run(self.step):
+            self.stop_compiling(f"on this {self.device.type}, the compiled one gave another result")
         self.updates += 1
 
     def intervene_now(self) -> Report:
-        before = self.tensors()
         with torch.no_grad():
             report = self.intervene()
         self.last_intervention = self.updates
-        if self.tensors() != before or (self.compiled and self.compiled.replaced()):
+        self._find_parts()
+        if self.once:
             self.compiled = None
+        self._check_compiled()
         return report
 
-    def tensors(self) -> set[Tensor]:
-        """The tensors that a compiled update holds on to."""
-        held: set[Tensor] = set()
-        for part in self.parts:
-            held.update(part.network.parameters(), *part.optimizer.moments.values())
-            held.update(part.target.parameters() if part.target else ())
-        return held
+    # Settings that change during a run
+
+    def change_settings(self, **changes: Any) -> None:
+        """From the next update on. The learning rate and Adam's settings go to every optimiser."""
+        self.settings = dataclasses.replace(self.settings, **changes)
+        self._apply_settings()
+
+    def _apply_settings(self) -> None:
+        before, self._applied = vars(self._applied), self.settings
+        new = {key: value for key, value in vars(self.settings).items() if value != before[key]}
+        for key in new.keys() & vars(self.tensor_settings).keys():
+            getattr(self.tensor_settings, key).fill_(math.nan if new[key] is None else new[key])
+        shared = {key: new[key] for key in ADAM_KEYS if key in new}
+        for optimizer in self._optimizers() if shared else ():
+            own = dict(shared)
+            if all(optimizer is not part.optimizer for part in self.parts):
+                own.pop("weight_decay", None)  # It is for the networks alone.
+            optimizer.settings = dataclasses.replace(optimizer.settings, **own)
+
+    def _optimizers(self) -> list[Adam]:
+        others = [value for value in vars(self).values() if isinstance(value, Adam)]
+        return [*(part.optimizer for part in self.parts), *others]
+
+    def _decay_learning_rate(self) -> None:
+        s: Any = self.settings
+        done = min(1, self.updates / s.decay_updates)
+        for optimizer in self._optimizers():
+            optimizer.scale_rate(1 + done * (s.final_learning_rate / s.learning_rate - 1))
+
+    # Compiling
 
     def prepare(self) -> None:
         """Compile now, if the settings ask for it, instead of at the next update."""
+        self._check_compiled()
         if self.settings.compile and not self.compiled:
             try:
                 self.compiled = CompiledMethod(self, "step", self.device)
+            except Untraceable as reason:
+                self.stop_compiling(str(reason))
             except Exception as error:  # noqa: BLE001 - a fault of the update will recur uncompiled
-                self.stop_compiling(str(error).strip().partition("\n")[0] or repr(error))
+                self.stop_compiling(cause(error))
+
+    def _check_compiled(self) -> None:
+        """Drop a compiled update whose code would now do something else."""
+        if self.compiled and (name := self.compiled.changed()):
+            used, self.compiled = self.compiled.runs, None
+            if used and self._changed_lately:
+                self.stop_compiling(f"it reads {name}, which keeps changing and is not in a tensor")
+            elif used:
+                self._retraced = self.updates
+
+    @property
+    def _changed_lately(self) -> bool:
+        return self._retraced is not None and self.updates - self._retraced < UPDATES_BETWEEN_TRACES
 
     def stop_compiling(self, reason: str) -> None:
-        self.compiled = None
+        self.compiled = self._retraced = None
         self.change_settings(compile=False)
         warnings.warn(f"The update runs uncompiled, and slower: {reason}.", stacklevel=2)
 
-    def change_settings(self, **changes: Any) -> None:
-        self.settings = dataclasses.replace(self.settings, **changes)
+    # Checkpoints
+
+    def _modules(self) -> dict[str, nn.Module]:
+        held = {k: v for k, v in vars(self).items() if k not in self.unsaved}
+        for part in self.parts:
+            held |= {f"{part.name}.{key}": value for key, value in vars(part).items()}
+        return {name: value for name, value in held.items() if isinstance(value, nn.Module)}
 
     def state_dict(self) -> dict[str, Any]:
+        self._check_compiled()  # A resumed run could not tell that something had just changed.
         state = {k: saved_form(v) for k, v in vars(self).items() if k not in self.unsaved}
+        keys = [key for key in vars(self._given) if key != "compile"]
+        optional = {
+            "changed settings": changes(self._given, self.settings, keys),
+            "changed modules": self._module_values.changes(self._modules()),
+            "retraced at": [self._retraced] * self._changed_lately,
+        }
+        state |= {key: value for key, value in optional.items() if value}
         return {**state, "generator": {self.device.type: state["generator"]}}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Take over the given attributes. Those that `state` leaves out stay as they are."""
         state = dict(state)
         stream = state.pop("generator", {}).get(self.device.type)
+        [self._retraced] = state.pop("retraced at", [None])
+        settings = replayed(self._given, state.pop("changed settings", {}))
+        self.change_settings(**vars(settings) | {"compile": self.settings.compile})
+        self._module_values.load(self._modules(), state.pop("changed modules", {}), self.device)
         for name, saved in state.items():
             setattr(self, name, restored(getattr(self, name, None), saved, self.device))
         if stream is None:  # from another kind of device, whose generator differs

@@ -101,6 +101,10 @@ class SAC(Learner):
         """Remember a transition. `terminated` is false when a time limit ended the episode."""
         self.buffer.add(observation, action, reward, next_observation, terminated)
 
+    def reserve(self, transitions: int) -> None:
+        """Take memory for only so many, for as long as no more are stored."""
+        self.buffer.reserve(transitions)
+
     # Learning
 
     def draw(self) -> None:
@@ -115,13 +119,13 @@ class SAC(Learner):
 
         critic_loss, mean_q = self.critic_loss(batch, self.noise[0])
         self.descend(self.critic, critic_loss)
-        self.critic.average_target(self.settings.target_retention)
+        self.critic.average_target(self.tensor_settings.target_retention)
 
         actor_loss, entropy = self.actor_loss(batch, self.noise[1])
         self.descend(self.actor, actor_loss)
 
         temperature = self.log_temperature.exp()
-        target_entropy = self.settings.entropy_per_action * self.action_size
+        target_entropy = (self.tensor_settings.entropy_per_action * self.action_size).float()
         self.temperature_optimizer.step(temperature * (entropy.detach() - target_entropy))
 
         figures = torch.stack([critic_loss, actor_loss, mean_q, entropy, temperature])
@@ -133,7 +137,7 @@ class SAC(Learner):
             action, log_prob = squashed_gaussian(self.actor.network(batch.next_observation), noise)
             next_q = torch.minimum(*q_values(self.critic.target, batch.next_observation, action))
             next_value = next_q - self.log_temperature.exp() * log_prob
-            y = batch.reward + self.settings.discount * (1 - batch.terminated) * next_value
+            y = batch.reward + self.tensor_settings.discount * (1 - batch.terminated) * next_value
         q = q_values(self.critic.network, batch.observation, batch.action)
         return (q - y).square().mean(-1).sum(), q.mean()
 

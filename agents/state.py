@@ -1,12 +1,14 @@
 """Turns what an agent holds into nested dictionaries of named tensors, and back."""
 
 import copy
+import dataclasses
 from collections import OrderedDict, deque
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
 def saved_form(value: Any) -> Any:
@@ -74,3 +76,51 @@ def restored(value: Any, saved: Any, device: torch.device) -> Any:
         case _:
             return saved
     return value
+
+
+def changes(given: Any, settings: Any, keys: Iterable[str]) -> dict[str, Any]:
+    """The settings that differ from those given at the start, each with both of its values."""
+    pairs = {key: (getattr(given, key), getattr(settings, key)) for key in keys}
+    return {key: (then, plain(now)) for key, (then, now) in pairs.items() if then != now}
+
+
+def plain(value: Any) -> Any:
+    """A schedule often computes its numbers with NumPy or PyTorch."""
+    return value.item() if isinstance(value, np.generic | Tensor) else value
+
+
+def replayed(given: Any, changed: dict[str, Any]) -> Any:
+    """`given` with those changes, but where it has itself been given another value since."""
+    kept = {key: now for key, (then, now) in changed.items() if getattr(given, key, None) == then}
+    return dataclasses.replace(given, **kept) if kept else given
+
+
+class ModuleValues:
+    """Saves what `state_dict` leaves out of a module: its plain attributes, and what is frozen."""
+
+    def __init__(self, modules: dict[str, nn.Module]) -> None:
+        self.start = {name: values for name, _, values in self.holders(modules)}
+
+    @staticmethod
+    def holders(modules: dict[str, nn.Module]) -> Iterator[tuple[str, object, dict[str, Any]]]:
+        kinds = int | float | str | Tensor | np.ndarray | np.generic | None
+        for prefix, root in modules.items():
+            for name, module in root.named_modules(prefix=prefix):
+                public = {k: v for k, v in vars(module).items() if not k.startswith("_")}
+                yield name, module, {k: v for k, v in public.items() if isinstance(v, kinds)}
+            for name, weight in root.named_parameters(prefix):
+                yield name, weight, {"requires_grad": weight.requires_grad}
+
+    def changes(self, modules: dict[str, nn.Module]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for name, holder, values in self.holders(modules):
+            for key, value in values.items() if name in self.start else ():
+                start = self.start[name].get(key, getattr(type(holder), key, ...))
+                if isinstance(value, Tensor | np.ndarray) or value != start:
+                    found.setdefault(name, {})[key] = saved_form(value)
+        return found
+
+    def load(self, modules: dict[str, nn.Module], changed: Any, device: torch.device) -> None:
+        for name, holder, values in self.holders(modules):
+            for key, saved in changed.get(name, {}).items():
+                setattr(holder, key, restored(values.get(key), saved, device))

@@ -25,3 +25,13 @@ def device(request):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture
+def uncompiled_graphs(monkeypatch):
+    """Traces and guards as usual, but runs the graph itself, which saves the compiler's time."""
+
+    def interpret(graph, tensors):
+        return lambda arguments: torch.no_grad()(lambda: graph(*arguments))
+
+    monkeypatch.setattr("zoo.agents.fast.compile_for_cpu", interpret)

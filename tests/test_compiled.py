@@ -23,7 +23,7 @@ from helpers import (
 from torch.utils.flop_counter import FlopCounterMode
 
 import zoo
-from zoo.agents import fast, shortcuts
+from zoo.agents import fast, graphs, shortcuts
 from zoo.agents.adalin import BASES
 from zoo.agents.sac import SAC, q_values, squashed_gaussian
 
@@ -104,8 +104,8 @@ def test_the_shortcuts_save_work_and_change_no_value(agent, settings, skips_rows
     monkeypatch.setattr(shortcuts, "LARGE_PRODUCT", 0)
     work, states = [], []
     for shortened in (False, True):
-        learner, log = level(make(agent, 5, batch_size=64, **settings)), fast.UndoLog()
-        graph, arguments = fast.trace(learner.step, log)
+        learner, log = level(make(agent, 5, batch_size=64, **settings)), graphs.UndoLog()
+        graph, arguments = graphs.trace(learner.step, log)
         log.undo()
         if shortened:
             shortcuts.shorten(graph)
@@ -141,8 +141,8 @@ class SlicesAfterTheStep(Penalised):
 
 @pytest.mark.parametrize("kind", [WritesThroughASlice, SlicesAfterTheStep])
 def test_the_shortcuts_respect_writes_in_place(kind):
-    agent, log = make(kind), fast.UndoLog()
-    graph, arguments = fast.trace(agent.step, log)
+    agent, log = make(kind), graphs.UndoLog()
+    graph, arguments = graphs.trace(agent.step, log)
     log.undo()
     shortcuts.shorten(graph)
     multiplications(graph, arguments)
@@ -188,48 +188,46 @@ def test_a_replaced_update_is_freed_at_once():
     assert old() is None
 
 
-def test_another_seed_or_beta_compiles_nothing_new(monkeypatch):
+def test_other_seeds_rates_coefficients_and_buffers_compile_nothing_new(monkeypatch):
     make("sac", 1, compile=True)
     monkeypatch.setattr("torch._inductor.aoti_compile_and_package", None)
-    assert make("r3-new", 1, seed=5, beta=3.0, compile=True).compiled
+    rates = {"learning_rate": 1e-2, "adam_beta1": 0.5, "adam_beta2": 0.9, "adam_eps": 1e-3}
+    others = {"discount": 0.5, "target_retention": 0.7, "entropy_per_action": -2, "beta": 3.0}
+    settings = {**rates, **others, "seed": 5, "buffer_size": 333}
+    assert_close(*(make("r3-new", 4, compile=c, **settings) for c in (True, False)))
 
 
-class Counting(SAC):
-    def setup(self):
-        self.count = 0
+@pytest.mark.slow
+def test_another_value_of_a_users_coefficient_compiles_nothing_new(monkeypatch):
+    class Penalty(SAC):
+        strength = 0.25
 
-    def step(self):
-        self.count += 1
-        super().step()
+        def descend(self, part, loss):
+            norm = part.network[0].weight.square().sum()
+            super().descend(part, loss + self.strength / 2 * norm + norm / (9 * self.strength))
 
-
-class Drawing(SAC):
-    def step(self):
-        self.noise.normal_(generator=self.generator)
-        super().step()
-
-
-class Reading(SAC):
-    def step(self):
-        super().step()
-        assert self.latest[0].item() >= 0
+    make(Penalty, 1, compile=True)
+    monkeypatch.setattr("torch._inductor.aoti_compile_and_package", None)
+    Penalty.strength = 3.0
+    assert_close(*(make(Penalty, 4, compile=c) for c in (True, False)))
 
 
-class Scheduled(SAC):
-    def descend(self, part, loss):
-        super().descend(part, loss * self.updates if self.updates else loss)
+@pytest.mark.parametrize("damage", ["cut", pytest.param("overwritten", marks=pytest.mark.slow)])
+def test_a_damaged_library_in_the_cache_is_built_again(damage, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 
+    class Small(SAC):
+        def learn(self):
+            self.latest.add_(self.noise.sum())
 
-@pytest.mark.parametrize(
-    ("kind", "reason"),
-    [(Counting, "self.count"), (Drawing, "random"), (Reading, ""), (Scheduled, "self.updates")],
-)
-def test_code_that_a_graph_would_get_wrong_runs_uncompiled(kind, reason):
-    with pytest.warns(UserWarning, match=f"uncompiled.*{reason}"):
-        agent = make(kind, 3, compile=True)
-    assert agent.settings.compile is False
-    if kind is not Scheduled:  # Its first update was compiled.
-        assert not differing(tensors(agent), tensors(make(kind, 3)))
+    expected = tensors(make(Small, 3, compile=True))
+    [library] = tmp_path.glob("plasticity-zoo/*.pt2")
+    content, half = library.read_bytes(), library.stat().st_size // 2
+    library.write_bytes(
+        content[:half] if damage == "cut" else content[:999] + bytes(half) + content[half + 999 :]
+    )
+    agent = make(Small, 3, compile=True)
+    assert agent.compiled and not differing(tensors(agent), expected)
 
 
 def test_without_a_compiler_one_line_says_so_and_the_run_goes_on():

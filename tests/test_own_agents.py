@@ -138,7 +138,7 @@ def test_a_class_from_a_notebook():
 def test_an_edited_or_moved_agent_file_is_named():
     Path("mine.py").write_text(MINE)
     run = train("mine.py", steps=20)
-    Path("mine.py").write_text(MINE + "# edited")
+    Path("mine.py").write_text(MINE + "EDITED = True")
     assert "was edited" in refused("resume", run) and "--agent" in refused("eval", run)
     Path("mine.py").rename("moved.py")
     assert "was moved" in refused("eval", run)

@@ -22,8 +22,12 @@ def train(agent_class: Any, env_id: str, steps: int, warmup: int, ratio: float, 
         share = (action.reshape(space.shape) + 1) / 2
         return np.clip(space.low + share * (space.high - space.low), space.low, space.high)
 
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    try:  # A GPU may be there and yet have no kernels in this build of PyTorch.
+        device = torch.ones(1, device="cuda").add(1).device.type
+    except (AssertionError, RuntimeError):
+        device = "cpu"
     agent = agent_class(env.observation_space.shape[0], space.low.size, seed=seed, device=device)
+    agent.reserve(steps)
     threads = useful_threads(agent.settings.batch_size, agent.settings.hidden_units)
     torch.set_num_threads(min(threads, torch.get_num_threads()))
     observation, total = env.reset(seed=seed)[0], 0.0

@@ -1,0 +1,352 @@
+"""With `compile`, a user's agent gives the result that it gives without."""
+
+import random
+import types
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from helpers import advance, assert_same_run, differing, make, tensors, train, train_with_crashes
+from torch import nn
+
+import zoo
+from zoo.agents import fast
+from zoo.agents.l2_init import L2Init
+from zoo.agents.method import Periodic
+from zoo.agents.sac import SAC
+
+pytestmark = pytest.mark.usefixtures("uncompiled_graphs")
+slow = pytest.mark.slow
+
+
+def both(kind, updates, **settings):
+    """The agent with `compile`, and its warnings, once it has been compared with one without."""
+    agents = []
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for compiled in (False, True):
+            random.seed(0)
+            np.random.seed(0)
+            agents.append(make(kind, updates, compile=compiled, **settings))
+    eager, ours = map(tensors, agents)
+    for name in eager:
+        if torch.is_tensor(eager[name]):
+            torch.testing.assert_close(ours[name], eager[name], rtol=1e-4, atol=1e-6, msg=name)
+    return agents[1], " ".join(str(warning.message) for warning in caught)
+
+
+class Scaled(SAC):
+    """Its losses are multiplied by `scale()`, and before each update `change()` is called."""
+
+    unsaved = (*SAC.unsaved, "held")
+
+    def setup(self):
+        self.held = types.SimpleNamespace(value=1.0, array=np.ones(1), tensor=torch.ones(()))
+
+    def scale(self):
+        return self.held.value
+
+    def change(self):
+        self.held.value = self.updates + 1.0
+
+    def update(self):
+        self.change()
+        super().update()
+
+    def descend(self, part, loss):
+        super().descend(part, loss * self.scale())
+
+
+class InArray(Scaled):
+    def scale(self):
+        return float(self.held.array[0])
+
+    def change(self):
+        self.held.array += 1
+
+
+class AtRandom(Scaled):
+    def scale(self):
+        return random.random() + np.random.rand()
+
+
+class InNewTensors(Scaled):
+    def change(self):
+        self.held.value = torch.tensor(self.updates + 1.0)
+
+
+class Counting(Scaled):
+    def change(self):
+        pass
+
+    def scale(self):
+        self.held.value += 1
+        return self.held.value
+
+
+class Drawing(SAC):
+    def step(self):
+        self.noise.normal_(generator=self.generator)
+        super().step()
+
+
+class Branching(SAC):
+    def descend(self, part, loss):
+        super().descend(part, loss if loss > 0 else -loss)
+
+
+@pytest.mark.parametrize(
+    ("kind", "reason"),
+    [
+        (Scaled, "self.held.value"),
+        (InArray, "self.held.array"),
+        (AtRandom, "random"),
+        pytest.param(InNewTensors, "self.held.value", marks=slow),
+        (Counting, "self.held.value"),
+        (Drawing, "random"),
+        (Branching, "Python number"),
+    ],
+)
+def test_code_that_a_graph_cannot_follow_says_so_and_goes_on_uncompiled(kind, reason):
+    agent, said = both(kind, 8)
+    assert said.count("uncompiled") == 1 and reason in said
+    assert agent.settings.compile is False
+
+
+class Late(Scaled):
+    def change(self):
+        self.held.value = 1.0 if self.updates < 20 else -3.0
+
+
+class InPlace(Scaled):
+    def scale(self):
+        return self.held.tensor
+
+    def change(self):
+        self.held.tensor.fill_(self.updates + 1)
+
+
+class NewData(Periodic):
+    def reset(self, part):
+        for weight in part.network.parameters():
+            weight.data = 0.5 * weight.data
+
+
+class Hooked(Periodic):
+    def reset(self, part):
+        if self.updates == 20:
+            part.network[0].weight.register_hook(torch.neg)
+
+
+class Annealed(L2Init):
+    def update(self):
+        self.change_settings(strength=0.1 * self.updates, discount=0.03 * self.updates)
+        super().update()
+
+
+class Normalised(SAC):
+    def setup(self):
+        self.norm = nn.BatchNorm1d(3)
+
+    def critic_loss(self, batch, noise):
+        return super().critic_loss(batch._replace(observation=self.norm(batch.observation)), noise)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        (Late, {}),
+        (NewData, {"period": 5}),
+        (Annealed, {}),
+        pytest.param(InPlace, {}, marks=slow),
+        pytest.param(Hooked, {"period": 5}, marks=slow),
+        pytest.param(Normalised, {}, marks=slow),
+    ],
+)
+def test_rare_changes_and_changes_to_tensors_stay_compiled(kind, settings):
+    agent, said = both(kind, 25, **settings)
+    assert agent.compiled and not said
+
+
+def test_a_change_for_a_single_update_is_not_missed():
+    class Blip(Scaled):
+        def change(self):
+            self.held.value = -50.0 if self.updates == 17 else 1.0
+
+    assert "self.held.value" in both(Blip, 25)[1]
+
+
+class ChangedByEachStep(SAC):
+    def setup(self):
+        self.scale = 1.0
+
+    def store(self, *transition):
+        self.scale = 1.0 + max(0, self.stored - 14)
+        super().store(*transition)
+
+    def descend(self, part, loss):
+        super().descend(part, loss * self.scale)
+
+
+class ChangedByEachDraw(ChangedByEachStep):
+    store = SAC.store
+
+    def draw(self):
+        self.scale = 1.0 + max(0, self.updates - 9)
+        super().draw()
+
+
+@pytest.mark.parametrize("kind", [ChangedByEachStep, ChangedByEachDraw])
+def test_a_run_says_that_it_goes_on_uncompiled_and_has_the_eager_result(kind, capsys):
+    settings = {"steps": 20, "replay_ratio": 3}
+    ours, eager = (train(kind, compile=c, **settings) for c in (True, False))
+    assert capsys.readouterr().out.count("it reads self.scale") == 1
+    assert "compile: false" in (ours / "config.yaml").read_text()
+    assert_same_run(ours, eager)
+
+
+@slow
+def test_a_run_that_stops_compiling_midway_resumes_exactly(monkeypatch, capsys):
+    def interpret(graph, tensors):  # It rounds differently, as a real compiler does.
+        def call(arguments):
+            graph(*arguments)
+            next(x for x in arguments if x.shape == (16, 3)).mul_(1 + 2e-7)
+
+        return lambda arguments: torch.no_grad()(lambda: call(arguments))
+
+    monkeypatch.setattr(fast, "compile_for_cpu", interpret)
+    resume = zoo.resume
+    monkeypatch.setattr(zoo, "resume", lambda run: resume(run, agent=ChangedByEachStep))
+
+    def start(**options):
+        return train(ChangedByEachStep, compile=True, steps=24, **options)
+
+    assert_same_run(start(), train_with_crashes(monkeypatch, start))
+    assert "No longer" not in capsys.readouterr().out
+
+
+def nothing(call, tensors):
+    pass
+
+
+def twice(call, tensors):
+    call()
+    call()
+
+
+def without_one_bias(call, tensors):
+    bias = next(x for x in tensors if x.shape == (16,))
+    before = bias.clone()
+    call()
+    bias.copy_(before)
+
+
+def not_a_number(call, tensors):
+    call()
+    next(x for x in tensors if x.shape == (16,))[0] = torch.nan
+
+
+def failing(call, tensors):
+    call()
+    raise RuntimeError("the kernel failed")
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        without_one_bias,
+        *(pytest.param(f, marks=slow) for f in (nothing, twice, not_a_number, failing)),
+    ],
+)
+def test_a_wrong_compiled_update_is_caught_and_leaves_no_trace(fault, monkeypatch):
+    right = fast.compile_for_cpu
+
+    def wrong(graph, tensors):
+        return lambda arguments: lambda: fault(right(graph, tensors)(arguments), arguments)
+
+    monkeypatch.setattr(fast, "compile_for_cpu", wrong)
+    with pytest.warns(UserWarning, match="uncompiled.*another result"):
+        agent = make(updates=5, compile=True)
+    assert not differing(tensors(agent), tensors(make(updates=5)))
+
+
+def test_a_graph_that_keeps_its_first_batch_is_caught(monkeypatch):
+    right = fast.compile_for_cpu
+
+    def stale(graph, tensors):
+        frozen = [x.clone() if x.dtype == torch.long else x for x in tensors]
+        return lambda arguments: right(graph, tensors)(frozen)
+
+    monkeypatch.setattr(fast, "compile_for_cpu", stale)
+    assert "another result" in both(SAC, 5)[1]
+
+
+def test_a_missing_python_header_is_named(monkeypatch, tmp_path):
+    monkeypatch.setattr("sysconfig.get_path", lambda name: str(tmp_path))
+    agent = make(compile=True)
+    agent.device = torch.device("cuda")
+    with pytest.warns(UserWarning, match=r"Python\.h.*python3-dev"):
+        agent.prepare()
+
+
+def test_a_compilers_failure_keeps_its_reason(monkeypatch):
+    def fail(graph, tensors):
+        raise RuntimeError("backend='inductor' raised:\nmain.c:5: fatal error: cuda.h: not found\n")
+
+    monkeypatch.setattr(fast, "compile_for_cpu", fail)
+    with pytest.warns(UserWarning, match=r"cuda\.h: not found"):
+        make(compile=True).prepare()
+
+
+class Thawing(Periodic):
+    """Keeps its changing state on its networks, where `state_dict` does not look."""
+
+    def setup(self):
+        self.freeze(self.critic, True)
+
+    def freeze(self, part, frozen):
+        part.network[0].requires_grad_(not frozen)
+        part.optimizer.track(part.network.named_parameters())
+
+    def reset(self, part):
+        self.freeze(part, part is self.actor)
+        part.network[1].shrink = 0.9 * getattr(part.network[1], "shrink", 1)
+        part.network[1].weight.mul_(part.network[1].shrink)
+
+
+def test_frozen_layers_and_a_modules_attributes_survive_a_checkpoint():
+    whole, resumed = make(Thawing, 7, period=5), make(Thawing, period=5)
+    resumed.load_state_dict(whole.state_dict())
+    assert not differing(*(tensors(advance(agent, 9)) for agent in (whole, resumed)))
+
+
+class Doubling(SAC):
+    def store(self, *transition):
+        super().store(*transition)
+        super().store(*transition)
+
+
+def test_a_buffer_takes_what_the_run_can_fill_and_grows_if_it_gets_more(monkeypatch):
+    sizes, add = set(), zoo.agents.buffer.ReplayBuffer.add
+
+    def noted(buffer, *transition):
+        add(buffer, *transition)
+        sizes.add(len(buffer.rows))
+
+    monkeypatch.setattr(zoo.agents.buffer.ReplayBuffer, "add", noted)
+    zoo.resume(train(buffer_size=10**6), steps=50)
+    assert sizes == {40, 50}
+    assert_same_run(*(train(Doubling, compile=compiled) for compiled in (True, False)))
+    assert sizes == {40, 50, 200}
+
+
+def test_convolutions_on_a_gpu_are_not_rounded_to_tf32(monkeypatch):
+    from zoo.agents.classifier import classifier_for
+
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
+    monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
+    kind = classifier_for(SAC)
+    agent = kind((1, 8, 8), 2, 4, kind.Settings(hidden_units=4, precision="float32"))
+    agent.device = type("Gpu", (str,), {"type": "cuda"})("cpu")
+    agent.build(64, 2, torch.Generator())
+    assert not torch.backends.cudnn.allow_tf32
