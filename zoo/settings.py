@@ -15,10 +15,11 @@ import pydantic
 
 from .agents.bounds import Count, Natural, Positive
 from .errors import ZooError
+from .yamlfile import TRUTH
 
 T = TypeVar("T")
 SIGNS = {">": "gt", ">=": "ge", "<": "lt", "<=": "le"}
-RECORDING_KEYS = "checkpoint_minutes", "log_every", "snapshot_every"
+RECORDING_KEYS = "checkpoint_minutes", "log_every", "snapshot_every", "check_env"
 # These change a run's results by rounding at most, so runs that differ in them are still seeds.
 INCIDENTAL_KEYS = "device", "threads", "compile", *RECORDING_KEYS
 
@@ -45,10 +46,14 @@ class TrainSettings(RunSettings):
     intervention_episodes: Count = 3
     action_bounds: tuple[float, float] | None = None
     env_kwargs: dict[str, Any] = field(default_factory=dict)
+    single_env: bool = False  # evaluate in the training instance, and make no other
+    check_env: bool = True  # probe an environment of the user's, and replay all of it on resume
 
     def __post_init__(self) -> None:
         if self.action_bounds and self.action_bounds[0] >= self.action_bounds[1]:
             raise ValueError("action_bounds must be [low, high], with low below high")
+        if odd := [key for key in self.env_kwargs if not key.isprintable()]:
+            raise ValueError(f"the key {odd[0]!r} of env_kwargs holds an invisible character")
 
 
 def digest(values: Mapping[str, Any]) -> str:
@@ -93,17 +98,31 @@ def validators(kind: Any) -> dict[str, pydantic.TypeAdapter[Any]]:
     return {key: pydantic.TypeAdapter(constrained(hints[key]), config=config) for key in keys(kind)}
 
 
+def validated(validator: pydantic.TypeAdapter[Any], value: Any) -> Any:
+    """YAML reads `off` as false, also for a setting whose choices are "on" and "off"."""
+    try:
+        return validator.validate_python(value)
+    except pydantic.ValidationError as error:
+        choices = " ".join(str(e.get("ctx", {}).get("expected")) for e in error.errors())
+        words = [word for word, truth in TRUTH.items() if truth is value and repr(word) in choices]
+        if len(words) != 1:
+            raise
+        return words[0]
+
+
 def checked(kind: type[T], values: Mapping[str, Any]) -> T:
     """An instance of a settings class, from those of `values` that belong to it."""
     accepted = {}
     for key, validator in validators(kind).items():  # type: ignore[arg-type]
         try:
             if key in values:
-                accepted[key] = validator.validate_python(plain(values[key]))
+                accepted[key] = validated(validator, plain(values[key]))
         except pydantic.ValidationError as error:
             reasons = (e["msg"].removeprefix("Value error, ") for e in error.errors())
             wanted = ", or ".join(reason.removeprefix("Input should ") for reason in reasons)
             hint = " Set adalin=true, with `activation` as its base." * (values[key] == "adalin")
+            if isinstance(values[key], bool) and "string" in wanted:
+                hint = " A bare yes, no, on or off means true or false. Put text in quotes."
             message = f"{key} cannot be {values[key]!r}: it should {wanted}.{hint}"
             raise ZooError(message) from error
     try:
