@@ -1,12 +1,12 @@
-"""One environment as an agent sees it, with episodes that a checkpoint can restore."""
+"""One environment as an agent sees it, with episodes that can be played again."""
 
 import contextlib
-import json
+import dataclasses
 import math
 import random
-from array import array
+import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -14,34 +14,60 @@ import torch
 from numpy.typing import NDArray
 
 from . import EnvError
+from .episodes import Episode
+from .faults import OLD_API, OldApi, simulator_faults
 from .spaces import Spaces
 
 Vector = NDArray[np.float32]
 
 
+class Limits(NamedTuple):
+    observation: float
+    reward: float
+
+
+FINITE = Limits(*[float(np.finfo(np.float32).max)] * 2)
+# Adam squares a gradient, which grows with the reward and with the square of an observation.
+# Beyond these sizes, one transition in the buffer makes that overflow float32.
+LEARNABLE = Limits(observation=1e10, reward=1e15)
+TOO_LARGE = "and learning in float32 overflows beyond ±{:.0e}. Clip or scale it."
+
+
 class Environment:
-    """Gives flat float32 observations, takes actions in [-1, 1], and checks all numbers."""
+    """Gives flat float32 observations, takes actions in [-1, 1], and checks all numbers.
+
+    A reset or a step that fails leaves the records as they were before it.
+    """
 
     def __init__(self, env: gym.Env[Any, Any], bounds: tuple[float, float] | None = None) -> None:
+        if any(kind.__module__ == "gym.core" for kind in type(env).__mro__):
+            raise OldApi(OLD_API)
         if not isinstance(env, gym.Env):
             raise EnvError(f"It is a {type(env).__name__}, not a single Gymnasium environment.")
-        self.env = layer = env
-        while isinstance(layer, gym.Wrapper):
+        self.env = env
+        self.layers = [env]  # from the outermost wrapper to the environment itself
+        while isinstance(layer := self.layers[-1], gym.Wrapper):
             if isinstance(layer, gym.wrappers.NormalizeObservation | gym.wrappers.NormalizeReward):
                 raise EnvError(
                     f"{type(layer).__name__} keeps running statistics, which evaluation and the "
                     "saved policy would not share. Scale by fixed numbers instead."
                 )
-            layer = layer.env
+            self.layers.append(layer.env)
         self.spaces = Spaces.of(env, bounds)
+        self.limits = FINITE
+        self.seeds_generator = True  # itself, because some environments ignore reset's seed
         self.observation: Vector = np.zeros(0, np.float32)
-        self.episode_return = 0.0
-        self.seed = 0
-        self.generators: list[Any] | None = None  # from before the reset; None in a seeded episode
-        self.actions = array("f")
+        self.episode = Episode()
+        self.history: list[Episode] | None = None  # A list gets every episode as it starts.
+
+    @property
+    def episode_return(self) -> float:
+        return self.episode.total
 
     @property
     def has_time_limit(self) -> bool:
+        if any(isinstance(layer, gym.wrappers.TimeLimit) for layer in self.layers):
+            return True
         declared = self.env.spec.max_episode_steps if self.env.spec else None
         return math.isfinite(declared or getattr(self.env.unwrapped, "_step_limit", math.inf))
 
@@ -50,17 +76,30 @@ class Environment:
         dt = getattr(self.env.unwrapped, "dt", None)
         return float(1 / dt if dt else self.env.metadata.get("render_fps", 30))
 
-    def reset(self, seed: int | None = None) -> Vector:
-        if seed is None:
-            self.generators = self.generator_states()
-        else:
-            self.seed, self.generators = seed, None
+    def reset(self, seed: int | None = None, generators: Any = None) -> Vector:
+        """Start from a seed, from an episode's `generators`, or with the generators as they are."""
+        if seed is not None:
             seed_global_generators(seed)
             self.env.action_space.seed(seed)
+            own: Any = self.env.unwrapped.np_random
+            if self.seeds_generator and isinstance(own, np.random.Generator):
+                own.bit_generator.state = type(own.bit_generator)(seed).state
+        elif generators:
+            self.set_generator_states(generators)
+        episode = Episode(seed, self.generator_states() if seed is None else None, bool(generators))
         with simulator_faults():
-            observation, _ = self.env.reset(seed=seed)
-        self.actions, self.episode_return = array("f"), 0.0
-        return self.observe(observation)
+            result: Any = self.env.reset(seed=seed)
+        if not isinstance(result, tuple | list) or len(result) != 2:
+            raise OldApi(f"The environment's reset gave no (observation, info). {OLD_API}")
+        self.observe(result[0], episode)
+        if (
+            self.history and not self.episode.rewound
+        ):  # They take 10 kB, and a replay leads to them.
+            self.history[-1] = dataclasses.replace(self.episode, generators=None)
+        if self.history is not None:
+            self.history.append(episode)
+        self.episode = episode
+        return self.observation
 
     def step(self, action: Vector) -> tuple[Vector, float, bool, bool]:
         if not np.isfinite(action).all():
@@ -68,17 +107,34 @@ class Environment:
         with simulator_faults():
             observation, given, terminated, truncated, _ = self.env.step(self.spaces.scale(action))
             reward = float(np.asarray(given).item())
-        if not abs(reward) <= np.finfo(np.float32).max:
-            raise EnvError(f"The environment gave the reward {reward}.")
-        self.actions.extend(action.tolist())
-        self.episode_return += reward
-        return self.observe(observation), reward, bool(terminated), bool(truncated)
+        if not abs(reward) <= self.limits.reward:
+            cause = f", {TOO_LARGE.format(LEARNABLE.reward)}" if math.isfinite(reward) else "."
+            raise EnvError(f"The environment gave the reward {reward:g}{cause}")
+        episode = self.episode
+        self.observe(observation, episode)
+        episode.actions.extend(action.tolist())
+        episode.total += reward
+        episode.over = bool(terminated or truncated)
+        return self.observation, reward, bool(terminated), bool(truncated)
 
-    def observe(self, observation: Any) -> Vector:
-        self.observation = self.spaces.flatten(observation)
-        if not np.isfinite(self.observation).all():
-            raise EnvError("The environment gave an observation with NaN or infinity.")
-        return self.observation
+    def observe(self, observation: Any, episode: Episode) -> None:
+        flat = self.spaces.flatten(observation)
+        if not np.abs(flat).max(initial=0) <= self.limits.observation:
+            index = np.abs(flat).argmax()
+            finite = math.isfinite(flat[index])
+            cause = f", {TOO_LARGE.format(LEARNABLE.observation)}" if finite else "."
+            raise EnvError(
+                f"The environment gave an observation with {flat[index]:g} at index {index}{cause}"
+            )
+        self.observation, episode.checksum = flat, zlib.crc32(flat.data, episode.checksum or 0)
+
+    def play_again(self, episode: Episode) -> str:
+        """Take a recorded episode's actions from its start. Gives how it went otherwise, or ""."""
+        self.reset(episode.seed, episode.generators)
+        for action in np.array(episode.actions, np.float32).reshape(-1, self.spaces.action_size):
+            if any(self.step(action)[2:]):
+                break
+        return episode.difference(self.episode)
 
     def generator_states(self) -> list[Any]:
         own: Any = self.env.unwrapped.np_random  # dm_control has the older kind
@@ -86,46 +142,13 @@ class Environment:
         state = own.get_state(legacy=False) if legacy else own.bit_generator.state
         return [state, global_generators()]
 
-    def state_dict(self) -> dict[str, Any]:
-        """Enough to play the current episode again, which works with any simulator."""
-        generators = {"at_reset": self.generators, "now": global_generators()}
-        actions = np.array(self.actions, np.float32).reshape(-1, self.spaces.action_size)
-        return {
-            "seed": self.seed,
-            "generators": json.dumps(generators, default=np.ndarray.tolist),
-            "actions": torch.from_numpy(actions),
-            "observation": torch.from_numpy(self.observation),
-            "return": self.episode_return,
-        }
-
-    def replay(self, state: dict[str, Any]) -> bool:
-        """Return to a saved moment. Where that fails, start a new episode and give False."""
-        self.reset(state["seed"])
-        generators = json.loads(state["generators"])
-        if generators["at_reset"]:
-            own_state, global_states = generators["at_reset"]
-            own: Any = self.env.unwrapped.np_random
-            if isinstance(own, np.random.RandomState):
-                own.set_state(own_state)
-            else:
-                own.bit_generator.state = own_state
-            set_global_generators(global_states)
-            self.reset()
-        ended = any(any(self.step(action)[2:]) for action in state["actions"].numpy())
-        same = np.array_equal(self.observation, state["observation"].numpy())
-        set_global_generators(generators["now"])  # A user's agent may draw from them too.
-        if ended or not same or self.episode_return != state["return"]:
-            self.reset()
-            return False
-        return True
-
-
-@contextlib.contextmanager
-def simulator_faults() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise EnvError(f"The environment raised {type(error).__name__}: {error}") from error
+    def set_generator_states(self, states: list[Any]) -> None:
+        own: Any = self.env.unwrapped.np_random
+        if isinstance(own, np.random.RandomState):
+            own.set_state(states[0])
+        else:
+            own.bit_generator.state = states[0]
+        set_global_generators(states[1])
 
 
 def global_generators() -> tuple[Any, Any, Any]:

@@ -1,16 +1,18 @@
 """Finds environments by name, and makes them."""
 
+import contextlib
 import importlib
 import re
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
 from . import EnvError
+from .faults import OLD_API, OLD_API_SIGNS, described, mujoco_mismatch
 from .opengl import import_simulators, quieten_mujoco, require_opengl
 
 Factory = Callable[[], gym.Env[Any, Any]]
@@ -22,7 +24,8 @@ def loosely(name: str) -> str:
 
 
 def control_tasks() -> list[str]:
-    import_simulators()
+    with making(subject="The simulators cannot be loaded"):
+        import_simulators()
     from shimmy.utils.envs_configs import DM_CONTROL_SUITE_ENVS
 
     return [f"{domain}-{task}" for domain, task in DM_CONTROL_SUITE_ENVS]
@@ -51,11 +54,22 @@ def is_gymnasium_mujoco(name: str) -> bool:
     return spec is not None and str(spec.entry_point).startswith("gymnasium.envs.mujoco")
 
 
+def is_bundled(layers: list[gym.Env[Any, Any]]) -> bool:
+    """Whether this is a task of Gymnasium or DeepMind Control, in `gym.make`'s own wrappers.
+
+    These follow their seed, keep nothing between episodes, and share nothing between instances.
+    """
+    *wrappers, env = layers
+    known = type(env).__module__.startswith("gymnasium.envs.")
+    known |= bool(env.spec and CONTROL_ID.fullmatch(env.spec.id))
+    return known and all(type(w).__module__ == "gymnasium.wrappers.common" for w in wrappers)
+
+
 def make(name: str, seed: int, kwargs: dict[str, Any], render: bool = False) -> gym.Env[Any, Any]:
     """`seed` fixes the few DeepMind Control tasks whose physics is drawn when they are made."""
     module, _, name = name.rpartition(":")
-    kwargs = {**kwargs, "render_mode": "rgb_array"} if render else dict(kwargs)
-    try:
+    with making(module, bool(kwargs)):
+        kwargs = {**kwargs, "render_mode": "rgb_array"} if render else dict(kwargs)
         if module:
             if str(Path.cwd()) not in sys.path:
                 sys.path.append(str(Path.cwd()))
@@ -69,10 +83,32 @@ def make(name: str, seed: int, kwargs: dict[str, Any], render: bool = False) -> 
             if is_gymnasium_mujoco(name):
                 quieten_mujoco()
             return gym.make(name, disable_env_checker=True, **kwargs)
+
+
+@contextlib.contextmanager
+def making(
+    module: str = "", has_kwargs: bool = False, subject: str = "It cannot be made"
+) -> Iterator[None]:
+    """Around the making of an environment: names the place of an error and its likely cause."""
+    try:
+        yield
     except EnvError:
         raise
-    except Exception as error:
-        remedy = f"Is {module} importable from this folder?" if module else "Check env_kwargs."
-        cause = str(error).partition(" was raised from the environment creator")[0]
-        remedy = remedy if isinstance(error, ImportError) == bool(module) else ""
-        raise EnvError(f"It cannot be made ({type(error).__name__}: {cause}). {remedy}") from error
+    except (Exception, SystemExit) as error:
+        # Gymnasium raises a constructor's TypeError anew, without its traceback.
+        wrapped = "raised from the environment creator" in str(error)
+        first = error.__context__ if wrapped and error.__context__ else error
+        cause = likely_cause(first, module, has_kwargs)
+        raise EnvError(f"{subject}: {described(first)}. {cause}".strip()) from error
+
+
+def likely_cause(error: BaseException, module: str, has_kwargs: bool) -> str:
+    unregistered = isinstance(error, gym.error.UnregisteredEnv)
+    if OLD_API_SIGNS.search(str(error)) or (unregistered and "gym" in sys.modules):
+        return OLD_API
+    if isinstance(error, ModuleNotFoundError) and error.name:
+        if f"{module}.".startswith(f"{error.name}."):
+            return f"Is {module} importable from this folder?"
+        return f"Install the package that has {error.name}."
+    doubtful = not unregistered and (has_kwargs or "argument" in str(error))
+    return f"{mujoco_mismatch(error)} {'Check env_kwargs.' * doubtful}".strip()

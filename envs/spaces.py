@@ -69,15 +69,17 @@ class Spaces:
                 for key in path:
                     value = value[key]
                 if counts:
-                    chosen = np.ravel(value) - starts
-                    pieces += [np.arange(n) == i for n, i in zip(counts, chosen, strict=True)]
+                    chosen = zip(np.ravel(value).tolist(), starts, counts, strict=True)
+                    pieces += [one_hot(path, *each) for each in chosen]
                 else:
                     pieces.append(value)
             flat = np.concatenate(pieces, axis=None, dtype=np.float32)
             if len(flat) != self.observation_size:
                 raise ValueError(f"{len(flat)} numbers instead of {self.observation_size}")
         except (LookupError, TypeError, ValueError) as error:
-            raise EnvError(f"An observation does not fit the observation space: {error}") from error
+            raise EnvError(
+                f"An observation does not fit the observation space: {error}."
+            ) from error
         return flat
 
     def scale(self, action: NDArray[np.float32]) -> NDArray[Any]:
@@ -87,6 +89,13 @@ class Spaces:
         if not self.action_dtype.startswith("float"):
             scaled = scaled.round()
         return scaled.astype(self.action_dtype).reshape(self.action_shape)
+
+
+def one_hot(path: list[Any], value: Any, start: int, count: int) -> NDArray[np.bool_]:
+    if value not in range(start, start + count):
+        where = f" at {''.join(f'[{key!r}]' for key in path)}" if path else ""
+        raise ValueError(f"the value {value!r}{where} is not one of {start} to {start + count - 1}")
+    return np.asarray(np.arange(count) == value - start)
 
 
 def leaves(space: Any, path: list[Any]) -> Iterator[Leaf]:

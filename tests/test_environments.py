@@ -208,7 +208,7 @@ def test_a_machine_without_a_display_trains_and_evaluates_quietly():
     trained = process("train", "sac", "hopper-stand", *flags(**SHORT), "--out", "run", env=bare)
     evaluated = process("eval", "run", "--json", env=bare)
     assert (trained.returncode, trained.stderr, evaluated.stderr) == (0, "", "")
-    assert set(json.loads(evaluated.stdout)) == {"mean", "std", "returns"}
+    assert set(json.loads(evaluated.stdout)) == {"mean", "std", "returns", "step"}
     assert not re.search(r"[\x00-\x09\x0b-\x1f]", trained.stdout)
     for words in (["eval", "run", "--video", "a.mp4"], ["train", "sac", "quadruped-escape"]):
         result = process(*words, env=NO_OPENGL)
@@ -288,3 +288,16 @@ def test_every_simulator_trains_resumes_in_mid_episode_and_evaluates(env):
     whole, broken = train("sac", env, **settings), train("sac", env, **{**settings, "steps": 10})
     assert_same_run(whole, zoo.resume(broken, steps=20))
     assert np.mean(zoo.evaluate(whole)) == pytest.approx(float(rows(whole)[-1]["return"]))
+
+
+def test_a_time_limit_wrapped_by_hand_holds_beyond_the_cap(capsys):
+    made = []
+
+    def factory():
+        made.append(toy_envs.Toy())
+        return gym.wrappers.ClipReward(gym.wrappers.TimeLimit(made[-1], 12), -9, 9)
+
+    run = train("sac", factory, eval_max_steps=5)
+    assert "no time limit" not in capsys.readouterr().out
+    zoo.evaluate(run, episodes=1, env=factory)
+    assert made[-1].age == 12

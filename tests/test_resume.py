@@ -69,7 +69,7 @@ def test_resuming_a_compiled_run_is_exact(agent, device):
     assert "compile: true" in (broken / "config.yaml").read_text()
 
 
-@pytest.mark.parametrize(("name", "step"), [("SIGINT", 25), ("SIGTERM", 25), ("SIGTERM", 3)])
+@pytest.mark.parametrize(("name", "step"), [("SIGINT", 25), ("SIGTERM", 25), ("SIGTERM", 17)])
 def test_a_signal_gives_a_checkpoint_and_the_command_that_resumes(name, step):
     """The evaluation's environment is the first to make 25 steps, so that signal cuts one short."""
     settings = {**TINY, "eval_episodes": 4}

@@ -16,8 +16,10 @@ def make_environment(config: Config, render: bool = False) -> Environment:
     run = config.run
     with explained(config.task), global_generators_kept(run.seed):
         if config.factory:
-            return Environment(config.factory(), run.action_bounds)
-        env = registry.make(config.task, run.seed, run.env_kwargs, render)
+            with registry.making():
+                env = config.factory()
+        else:
+            env = registry.make(config.task, run.seed, run.env_kwargs, render)
         return Environment(env, run.action_bounds)
 
 

@@ -1,6 +1,7 @@
 """What every run does around its learning loop: its folder, checkpoints, signals and messages."""
 
 import contextlib
+import copy
 import math
 import time
 import warnings
@@ -11,14 +12,18 @@ from typing import Any, ClassVar
 import torch
 
 from . import checkpoint, folder, hardware, measures, provenance, yamlfile
+from .agents import AGENTS, METHOD_NAMES
 from .config import Config
 from .envs import EnvError
 from .envs.environment import global_generators_kept
+from .envs.faults import described
 from .errors import Interrupted, ZooError
 from .identity import Identity
 from .logs import Logs
 from .progress import Progress
 from .signals import Signals, Stop
+
+Measured = tuple[dict[str, float], list[dict[str, Any]]]
 
 
 class Job:
@@ -38,6 +43,8 @@ class Job:
         self.branched_from: dict[str, Any] | None = None
         self.new = True
         self.next_save = 0.0
+        self.saved_at = ""  # the position of the checkpoint on the disk
+        self.intact = False  # after a fault: whether it has left a state that can be saved
         self.code = Identity(config)
 
     # A kind of run supplies these.
@@ -45,6 +52,11 @@ class Job:
     @property
     def position(self) -> str:
         raise NotImplementedError
+
+    @property
+    def failed_at(self) -> str:
+        """The position to name after a fault."""
+        return self.position
 
     @property
     def total_updates(self) -> int:
@@ -95,6 +107,8 @@ class Job:
                 self.write_config()
             self.logs = stack.enter_context(contextlib.closing(Logs(self.path, self.saved_logs)))
             self.next_save = time.monotonic() + 60 * self.config.run.checkpoint_minutes
+            self.saved_at = self.position
+            self.logs.hyperparameters(self.config.flat())
             if self.new:
                 provenance.write(
                     path,
@@ -103,7 +117,6 @@ class Job:
                     branched_from=self.branched_from,
                     data_checksum=self.data_checksum,
                 )
-                self.logs.hyperparameters(self.config.flat())
                 self.save()
                 self.write_config()
             self.introduce(path)
@@ -114,14 +127,58 @@ class Job:
                     yield from self.work()
                     finished = True
                 self.save()
+            except ZooError:
+                raise
             except (EnvError, FloatingPointError) as error:
-                raise ZooError(
-                    f"Stopped at {self.position}. {error} The last good checkpoint is in {path}."
-                ) from error
+                raise ZooError(self.stop_for(f"{error} ")) from error
+            except SystemExit as error:  # Its status might pass for success.
+                raise ZooError(self.stop_for(f"The agent raised {described(error)}. ")) from error
+            except Exception as error:  # The user's own code needs its traceback.
+                error.add_note(self.stop_for(""))
+                raise
         if not finished:
             message = f"Saved at {self.position}. To go on: zoo resume {folder.quoted(path)}"
             raise Interrupted(message, self.signals.received)
         self.progress.say(f"Finished: {self.result()}. The run is in {path}")
+
+    def stop_for(self, cause: str) -> str:
+        """After a fault: save what is healthy, and say where things stand."""
+        stopped = f"Stopped at {self.failed_at}. {cause}"
+        if self.intact:
+            try:
+                self.save()
+            except Exception as error:  # noqa: BLE001 - it must not hide the first fault
+                stopped += f"It could not be saved there ({error}) "
+        return (
+            f"{stopped}The last good checkpoint is from {self.saved_at}. "
+            f"To go on from it: zoo resume {folder.quoted(self.folder)}"
+        )
+
+    @contextlib.contextmanager
+    def harmless(self) -> Iterator[None]:
+        """For work that changes nothing, so that the run can be saved after a fault in it."""
+        try:
+            yield
+        except (Exception, SystemExit):
+            self.intact = True
+            raise
+
+    def intervention(self, intervene: Callable[[], dict[str, float]]) -> dict[str, float]:
+        """Its report. Where a user's method fails halfway, the agent is put back as it was."""
+        before = None
+        if self.config.agent not in (*AGENTS, *METHOD_NAMES.values()):
+            light = copy.copy(self.agent)
+            vars(light).pop("buffer", None)
+            with contextlib.suppress(AttributeError, KeyError):  # Its own may need the buffer.
+                before = copy.deepcopy(light.state_dict())
+        try:
+            return measures.changes(self.agent, self.config.run.seed, intervene)
+        except (Exception, SystemExit):
+            with contextlib.suppress(Exception):  # It may have changed the networks' shape.
+                if before:
+                    self.agent.load_state_dict(before)
+                    self.intact = True
+            raise
 
     def introduce(self, path: Path) -> None:
         run, learner = self.config.run, self.config.learner
@@ -207,6 +264,7 @@ class Job:
             self.note_fallback()
         state = {**self.state(), "logs": self.logs.state_dict()}
         checkpoint.save(self.path / folder.CHECKPOINT, state)
+        self.saved_at = self.position
         self.next_save = time.monotonic() + 60 * self.config.run.checkpoint_minutes
 
     def snapshot(self, name: str) -> None:
@@ -216,17 +274,19 @@ class Job:
         (self.path / folder.SNAPSHOTS).mkdir(exist_ok=True)
         checkpoint.save(self.path / folder.SNAPSHOTS / f"{name}.pt", state)
 
-    def log_plasticity(self, at: int, when: dict[str, int]) -> list[dict[str, Any]]:
-        """The measures, and the counts of a method that works during the updates."""
-        if counts := self.agent.counts():
+    def measure(self) -> Measured:
+        """The counts of a method that works during the updates, and the plasticity measures."""
+        return self.agent.counts(), measures.plasticity(self.agent, self.config.run.seed)
+
+    def log_plasticity(self, at: int, when: dict[str, int], measured: Measured) -> None:
+        counts, rows = measured
+        if counts:
             self.logs.tables["interventions"].add({**when, **counts})
-        rows = measures.plasticity(self.agent, self.config.run.seed)
         for row in rows:
             self.logs.tables["plasticity"].add({**when, **row})
             layer = f"{row['network']}.{row['layer']}"
             for name in measures.NAMES:
                 self.logs.scalars(at, name, {layer: row[name]})
-        return rows
 
 
 def listing(numbers: Sequence[int], convert: Callable[[int], int] = int) -> str:

@@ -6,16 +6,23 @@ import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from .folder import TABLES, write_text
+from .folder import TABLES, replacing, write_text
 
+VERSION = "brain.Event:2"
 EVENTS = "events.out.tfevents.{}.zoo"
+# TensorBoard shows the first hyperparameters that it reads, and reads files in the names' order.
+HYPERPARAMETERS = "events.out.tfevents.0.hparams"
+
+
+def record(file: BinaryIO, **fields: Any) -> None:
+    RecordWriter(file).write(Event(wall_time=time.time(), **fields).SerializeToString())
 
 
 def csv_lines(columns: list[str], rows: list[Mapping[str, Any]]) -> str:
@@ -63,10 +70,7 @@ class Logs:
             else:
                 path.unlink()
         self.file = (folder / EVENTS.format(time.time_ns())).open("xb", buffering=0)
-        self.write(file_version="brain.Event:2")
-
-    def write(self, **fields: Any) -> None:
-        RecordWriter(self.file).write(Event(wall_time=time.time(), **fields).SerializeToString())
+        record(self.file, file_version=VERSION)
 
     def scalars(self, step: int, group: str, figures: Mapping[str, Any]) -> None:
         values = [
@@ -75,11 +79,13 @@ class Logs:
             if isinstance(figure, int | float)
         ]
         if values:
-            self.write(step=step, summary=Summary(value=values))
+            record(self.file, step=step, summary=Summary(value=values))
 
     def hyperparameters(self, settings: Mapping[str, Any]) -> None:
         plain = {k: v if isinstance(v, int | float) else str(v) for k, v in settings.items()}
-        self.write(summary=hparams_pb(plain))
+        with replacing(self.folder / HYPERPARAMETERS) as file:
+            record(file, file_version=VERSION)
+            record(file, summary=hparams_pb(plain))
 
     def state_dict(self) -> dict[str, Any]:
         os.fsync(self.file.fileno())

@@ -1,16 +1,22 @@
 """The training loop of every agent."""
 
+import contextlib
 import dataclasses
 import statistics
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
+import numpy as np
+
 from . import hardware, measures, yamlfile
-from .catalog import Agent, load_agent
+from .catalog import Agent, Vector, load_agent
 from .config import Config
+from .envs import EnvError
+from .envs.environment import Environment
 from .errors import ZooError
-from .evaluation import make_environment, play
+from .evaluation import play
+from .instances import Instances
 from .job import Job, listing
 from .pace import Pace, evenly_spaced, within
 from .progress import Progress
@@ -31,9 +37,7 @@ class Runner(Job):
     def __init__(self, config: Config, progress: Progress) -> None:
         super().__init__(config, progress)
         run = config.run
-        self.env, self.eval_env = make_environment(config), make_environment(config)
-        if self.env.env.unwrapped is self.eval_env.env.unwrapped:
-            raise ZooError("The factory must make a new environment each time it is called.")
+        self.instances = Instances(config, progress.say)
         inputs, actions = self.env.spaces.observation_size, self.env.spaces.action_size
         stored = config.learner.buffer_size * (2 * inputs + actions + 2)
         hardware.check_memory(config, inputs + actions, stored)
@@ -44,12 +48,40 @@ class Runner(Job):
         self.pace = Pace(run.warmup_steps, 0, run.replay_ratio)
         self.step = 0
         self.reviewed = 0  # the last step whose evaluation and logs are done
-        self.episode: dict[str, Any] | None = None  # a checkpoint's, to be played again
+        self.action: Vector | None = None  # chosen for the next step, which has not succeeded yet
+        self.acting = False  # whether that step has begun
+        self.unlogged: dict[str, float] = {}  # an intervention's row, until its return_after
         self.last_return: float | None = None
         self.clock = time.monotonic(), 0, 0  # time, step and updates at the last log
 
+    @property
+    def env(self) -> Environment:
+        return self.instances.train
+
     def work(self) -> Iterator[None]:
-        self.enter_episode()
+        start = self.step
+        # A replay of the whole history also brings back a fault that comes with an instance's age.
+        may_recur = self.instances.after_fault and self.instances.has_history
+        try:
+            try:
+                yield from self.loop(whole=True)
+            except EnvError as error:
+                if not may_recur or self.step > start:
+                    raise
+                self.progress.say(f"Again at {self.failed_at}: {error} Trying new instances.")
+                self.intact = False
+                self.instances.renew()
+                yield from self.loop(whole=False)
+        except EnvError:
+            # Without progress, the checkpoint on the disk is as good, and has the history.
+            self.intact = not may_recur or self.step > start
+            self.instances.after_fault = True
+            raise
+
+    def loop(self, whole: bool) -> Iterator[None]:
+        self.enter_episode(whole)
+        if self.unlogged:
+            self.log_intervention(self.unlogged, measured=True)
         self.clock = time.monotonic(), self.step, self.agent.updates
         while True:
             for _ in range(self.pace.updates_by(self.step) - self.agent.updates):
@@ -64,15 +96,29 @@ class Runner(Job):
             self.interact()
 
     def interact(self) -> None:
-        self.step += 1
-        observation = self.env.observation
-        warming_up = self.step <= self.config.run.warmup_steps
-        action = self.agent.random_action() if warming_up else self.agent.act(observation)
-        following, reward, terminated, truncated = self.env.step(action)
+        env, self.acting = self.env, True
+        observation = env.observation
+        if self.action is None:
+            self.action = self.choose(observation)
+        action = self.action
+        following, reward, terminated, truncated = env.step(action)
+        self.step, self.action, self.acting = self.step + 1, None, False
         self.agent.store(observation, action, reward, following, terminated)
         if terminated or truncated:
-            self.logs.scalars(self.step, "train", {"return": self.env.episode_return})
-            self.env.reset()
+            self.logs.scalars(self.step, "train", {"return": env.episode_return})
+            self.instances.next_episode(self.step)
+
+    def choose(self, observation: Vector) -> Vector:
+        agent, generator = self.agent, getattr(self.agent, "generator", None)
+        drawn = generator and generator.get_state()
+        try:
+            warming_up = self.step < self.config.run.warmup_steps
+            return agent.random_action() if warming_up else agent.act(observation)
+        except (Exception, SystemExit):
+            if generator:  # With its draws taken back, the agent is as before the step.
+                generator.set_state(drawn)
+                self.intact = True
+            raise
 
     def review(self) -> None:
         """What follows a step's updates: checks, and the evaluation and logs that are due."""
@@ -96,19 +142,20 @@ class Runner(Job):
             self.snapshot(f"step-{step:09d}")
         self.reviewed = step
 
-    def returns(self, episodes: int) -> list[float]:
+    def play(self, env: Environment, episodes: int) -> list[float]:
         run = self.config.run
-        return play(self.agent, self.eval_env, episodes, run.seed, run.eval_max_steps)
+        with self.signals.abandonable():
+            return play(self.agent, env, episodes, run.seed, run.eval_max_steps)
 
     def evaluate(self) -> None:
-        with self.signals.abandonable():
-            returns = self.returns(self.config.run.eval_episodes)
+        with self.harmless(), self.instances.evaluating(self.step) as env:
+            returns, measured = self.play(env, self.config.run.eval_episodes), self.measure()
         self.last_return = statistics.fmean(returns)
         when = {"step": self.step, "updates": self.agent.updates}
         spread = {"std": statistics.pstdev(returns), "min": min(returns), "max": max(returns)}
         self.logs.tables["returns"].add({**when, "return": self.last_return, **spread})
         self.logs.scalars(self.step, "eval", {"return": self.last_return, **spread})
-        self.log_plasticity(self.step, when)
+        self.log_plasticity(self.step, when, measured)
         self.show(line=True)
 
     def measure_intervention(self, intervene: Callable[[], dict[str, float]]) -> None:
@@ -116,13 +163,21 @@ class Runner(Job):
         self.checked_metrics()
         schedule = within(self.agent.schedule, self.pace.updates, self.total_updates)
         measured = updates in evenly_spaced(schedule, run.measured_interventions)
-        row: dict[str, float] = {}
+        row = {"return_before": self.brief_return()} if measured else {}
+        self.log_intervention(row | self.intervention(intervene), measured)
+        self.compile()
+
+    def brief_return(self) -> float:
+        with self.harmless(), self.instances.evaluating(self.step) as env:
+            return statistics.fmean(self.play(env, self.config.run.intervention_episodes))
+
+    def log_intervention(self, row: dict[str, float], measured: bool) -> None:
+        updates = self.agent.updates
+        schedule = within(self.agent.schedule, self.pace.updates, self.total_updates)
         if measured:
-            with self.signals.abandonable():
-                row["return_before"] = statistics.fmean(self.returns(run.intervention_episodes))
-        row |= measures.changes(self.agent, run.seed, intervene)
-        if measured:
-            row["return_after"] = statistics.fmean(self.returns(run.intervention_episodes))
+            self.unlogged = row
+            row = {**row, "return_after": self.brief_return()}
+            self.unlogged = {}
         self.logs.tables["interventions"].add({"step": self.step, "updates": updates, **row})
         # Several may fall in one step, and a curve has room for one.
         if (
@@ -130,11 +185,14 @@ class Runner(Job):
             or len(schedule) == 1
         ):
             self.logs.scalars(self.step, "intervention", row)
-        self.compile()
 
     @property
     def position(self) -> str:
         return f"step {self.step:,} of {self.config.run.steps:,}"
+
+    @property
+    def failed_at(self) -> str:
+        return f"step {self.step + self.acting:,} of {self.config.run.steps:,}"
 
     @property
     def total_updates(self) -> int:
@@ -167,26 +225,30 @@ class Runner(Job):
                 "note           the environment declares no time limit, so an evaluation episode "
                 f"ends after {run.eval_max_steps:,} steps (eval_max_steps)"
             )
-        return lines
+        return lines + [f"note           {note}" for note in self.instances.notes]
 
-    def enter_episode(self) -> None:
-        episode, self.episode = self.episode, None
-        if episode is None:
-            self.env.reset(self.config.run.seed)
-        elif not self.env.replay(episode):
-            self.progress.say(
-                "The environment did not repeat the interrupted episode, so a new one starts. "
-                "From here the run differs from an unbroken one."
-            )
+    def enter_episode(self, whole: bool) -> None:
+        self.acting = False
+        replaying = self.instances.earlier is not None
+        with self.signals.abandonable() if replaying else contextlib.nullcontext():
+            goes_on = self.instances.enter(self.step, whole)
+        self.instances.arrived()
+        if not goes_on:
+            self.action = None
+        if self.env.episode.over:  # It was the reset that failed.
+            self.env.reset()
 
     def own_state(self) -> dict[str, Any]:
-        started = len(self.env.observation) > 0
+        episode = self.instances.state_dict()
+        if episode and self.action is not None and np.isfinite(self.action).all():
+            episode["action"] = self.action.tolist()
         return {
             "spaces": dataclasses.asdict(self.env.spaces),
             "step": self.step,
             "reviewed": self.reviewed,
             "pace": dataclasses.asdict(self.pace),
-            "episode": self.env.state_dict() if started else self.episode,
+            "episode": episode,
+            "unlogged": self.unlogged,
             "last_return": self.last_return,
         }
 
@@ -196,14 +258,16 @@ class Runner(Job):
         run, before = self.config.run, yamlfile.parse(state["config"], "the checkpoint")
         load_agent(self.agent, state["agent"])
         self.step, self.reviewed = state["step"], state["reviewed"]
-        self.episode, self.last_return = state["episode"], state["last_return"]
+        self.last_return, self.unlogged = state["last_return"], state.get("unlogged", {})
+        self.instances.load_state_dict(state["episode"])
+        if action := (state["episode"] or {}).get("action"):
+            self.action = np.array(action, np.float32)
         self.pace = Pace(**state["pace"])
         if (run.replay_ratio, run.warmup_steps) != (before["replay_ratio"], before["warmup_steps"]):
             self.pace = Pace(max(self.step, run.warmup_steps), self.agent.updates, run.replay_ratio)
 
     def close(self) -> None:
-        self.env.env.close()
-        self.eval_env.env.close()
+        self.instances.close()
 
 
 def check_spaces(state: dict[str, Any], spaces: Any) -> None:
