@@ -13,26 +13,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import EnvError
+from .downloads import download
 
 Array = NDArray[Any]
-MNIST_URL = "https://ossci-datasets.s3.amazonaws.com/mnist/"
-CIFAR_URL = "https://www.cs.toronto.edu/~kriz/"
-DOWNLOADS = {
-    "mnist": {
-        f"{MNIST_URL}train-images-idx3-ubyte.gz": "f68b3c2dcbeaaa9fbdd348bbdeb94873",
-        f"{MNIST_URL}train-labels-idx1-ubyte.gz": "d53e105ee54ea40749a09fcbcd1e9432",
-        f"{MNIST_URL}t10k-images-idx3-ubyte.gz": "9fb629c4189551a2d022fa330f9573f3",
-        f"{MNIST_URL}t10k-labels-idx1-ubyte.gz": "ec29112dd5afa0611ce80d1b7f02629c",
-    },
-    "cifar10": {f"{CIFAR_URL}cifar-10-binary.tar.gz": "c32a1d4ab5d03f1284b67883e8d87530"},
-    "cifar100": {f"{CIFAR_URL}cifar-100-binary.tar.gz": "03b5dce01913d631647c71ecec9e9cb8"},
-}
 FORMATS = (
     "--data takes a folder of IDX files, a binary CIFAR archive (cifar-10-binary.tar.gz) or its "
     "unpacked folder, or an .npz with x_train, y_train, x_test and y_test."
 )
+PICKLED = "it has no .bin batches; CIFAR's Python version is pickled, and is not read"
 IDX_NAME = re.compile(r"(train|t10k|test)-(images|labels)[-.]idx\d-ubyte(\.gz)?$")
 CIFAR_NAME = re.compile(r"(data_batch_\d|test_batch|train|test)\.bin")
+CIFAR10_BATCHES = {f"data_batch_{number}.bin" for number in range(1, 6)}
+TAR_SUFFIXES = ".tar.gz", ".tar", ".tgz"
+# The largest value in images from 0 to 255. Resizing overshoots; standardised ones stay far below.
+BRIGHTEST = 64, 320
+FEWEST_PIXELS = 64  # in a flat vector; a shorter one holds measurements
 
 
 class Dataset(NamedTuple):
@@ -46,6 +41,7 @@ class Dataset(NamedTuple):
     scale: float  # what the inputs are divided by
     notes: list[str]
     checksum: int
+    unscaled_checksum: int | None = None  # of a run that took fractional pixels as they were
 
 
 def load(name: str, path: str | None) -> Dataset:
@@ -72,22 +68,6 @@ def load_once(place: Path, version: object) -> Dataset:
         raise EnvError(f"Cannot use {place}: {error}. Put a whole copy there. {FORMATS}") from error
 
 
-def download(name: str) -> Path:
-    import pooch
-
-    cache = Path(pooch.os_cache("plasticity-zoo")) / name
-    for url, md5 in DOWNLOADS[name].items():
-        try:
-            pooch.retrieve(url, f"md5:{md5}", url.rpartition("/")[2], cache)
-        except (OSError, ValueError) as error:
-            cause = "its checksum is wrong" if "hash" in str(error) else type(error).__name__
-            raise EnvError(
-                f"Cannot download {url} ({cause}). Put {', '.join(DOWNLOADS[name])} into {cache}, "
-                f"or use your own copy. {FORMATS}"
-            ) from error
-    return cache
-
-
 def read(path: Path) -> dict[str, Array]:
     if path.is_dir():
         # Hidden files are what archivers and file managers leave behind.
@@ -96,7 +76,9 @@ def read(path: Path) -> dict[str, Array]:
             return read_idx(idx)
         if batches := [file for file in files if CIFAR_NAME.fullmatch(file.name)]:
             return read_cifar([(file.name, file.read_bytes()) for file in batches])
-        archives = [f for f in files if f.name.endswith((".npz", ".tar.gz", ".tar", ".tgz"))]
+        archives = [f for f in files if f.name.endswith((".npz", *TAR_SUFFIXES))]
+        if any(file.name in ("data_batch_1", "meta") for file in files) and not archives:
+            raise ValueError(PICKLED)
         if len(archives) != 1:
             raise ValueError(f"it holds {len(archives)} data sets that can be read")
         return read(archives[0])
@@ -104,6 +86,8 @@ def read(path: Path) -> dict[str, Array]:
         with zipfile.ZipFile(path), np.load(path, allow_pickle=False) as archive:
             wanted = [key for key in archive if re.fullmatch("[xy]_(train|test)", key.lower())]
             return {key.lower(): archive[key] for key in wanted}
+    if not path.name.lower().endswith(TAR_SUFFIXES) and not tarfile.is_tarfile(path):
+        raise EnvError(f"Cannot use {path}: {other_form(path)}. {FORMATS}")
     with tarfile.open(path) as tar:
         members = (
             (Path(member.name).name, tar.extractfile(member)) for member in tar if member.isfile()
@@ -112,10 +96,18 @@ def read(path: Path) -> dict[str, Array]:
             (name, file.read()) for name, file in members if file and CIFAR_NAME.fullmatch(name)
         ]
     if not found:
-        raise ValueError(
-            "it has no .bin batches; CIFAR's Python version is pickled, and is not read"
-        )
+        raise ValueError(f"{PICKLED}. Unpack an archive of any other files")
     return read_cifar(found)
+
+
+def other_form(path: Path) -> str:
+    if IDX_NAME.search(path.name) or CIFAR_NAME.fullmatch(path.name):
+        return "it is only one file of a data set. Give its folder"
+    remedies = {
+        ".zip": "a .zip is not read. Unpack it",
+        ".npy": "a .npy holds only one array. Save inputs and labels together, with numpy.savez",
+    }
+    return remedies.get(path.suffix.lower(), "it has none of the forms that are read")
 
 
 def read_idx(files: list[Path]) -> dict[str, Array]:
@@ -145,7 +137,11 @@ def read_cifar(batches: list[tuple[str, bytes]]) -> dict[str, Array]:
     if len(set(names)) < len(names) or len({"batch" in name for name in names}) > 1:
         raise ValueError("it holds more than one data set")
     width = 3073 if "batch" in names[0] else 3074
-    if cut := [name for name, content in batches if len(content) % width]:
+    if (present := CIFAR10_BATCHES & {*names}) and (missing := CIFAR10_BATCHES - present):
+        raise ValueError(f"it lacks {', '.join(sorted(missing))} of CIFAR-10's five batches")
+    full = max((len(content) for name, content in batches if name in present), default=0)
+    short = {name for name, content in batches if name in present and len(content) < full}
+    if cut := [n for n, content in batches if len(content) % width or not content or n in short]:
         raise ValueError(f"{cut[0]} is cut off")
     for split in ("train", "test"):
         pieces = [data for name, data in sorted(batches) if ("test" in name) == (split == "test")]
@@ -174,10 +170,12 @@ def tidy(arrays: dict[str, Array]) -> Dataset:
     if len(names) < 2:
         raise ValueError("it has fewer than two classes")
     ys = [names.searchsorted(y) for y in ys]
-    pixels = {are_pixels(x) for x in xs}
-    if len(pixels) > 1:
-        raise ValueError("only one of x_train and x_test holds whole numbers from 0 to 255")
+    scale, fractional = scale_of(xs)
     notes = []
+    if fractional:
+        notes.append("the inputs are taken for pixels from 0 to 255, and are divided by 255")
+    elif scale == 1 and (largest := max(max(x.max(), -float(x.min())) for x in xs)) > BRIGHTEST[0]:
+        notes.append(f"the inputs reach {largest:g} and are not scaled, which may hinder learning")
     if len(splits) == 1:  # The same split for every seed.
         held = np.random.RandomState(0).permutation(len(ys[0])) < max(1, len(ys[0]) // 5)
         xs, ys = [xs[0][~held], xs[0][held]], [ys[0][~held], ys[0][held]]
@@ -185,17 +183,39 @@ def tidy(arrays: dict[str, Array]) -> Dataset:
             f"the data has only a {splits[0]} set, which is split into {len(ys[0]):,} inputs "
             f"for training and {len(ys[1]):,} for testing"
         )
-    scale = 255 if pixels == {True} and max(x.max() for x in xs) > 1 else 1
     if unseen := len(set(ys[1].tolist()) - set(ys[0].tolist())):
         notes.append(f"{unseen} of the test set's classes have no training inputs")
     checksum = 0
     for array in (xs[0], ys[0], xs[1], ys[1]):
         checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
-    return Dataset(xs[0], ys[0], xs[1], ys[1], len(names), scale, notes, checksum)
+    # The same numbers at another scale are other data.
+    checksums = (checksum ^ scale, checksum) if fractional else (checksum, None)
+    return Dataset(xs[0], ys[0], xs[1], ys[1], len(names), scale, notes, *checksums)
 
 
-def are_pixels(x: Array) -> bool:
+def scale_of(xs: list[Array]) -> tuple[int, bool]:
+    """What to divide the splits by, and whether they are pixels that are not all bytes."""
+    whole = [are_bytes(x) for x in xs]
+    if all(whole):
+        return (255 if max(x.max() for x in xs) > 1 else 1), False
+    bright = [are_bright_images(x) for x in xs]
+    if all(bright):
+        return 255, True
+    if any(whole):
+        raise ValueError("only one of x_train and x_test holds whole numbers from 0 to 255")
+    if any(bright) and any(x.max() <= 1 for x in xs):
+        raise ValueError("only one of x_train and x_test holds pixels from 0 to 255")
+    return 1, False
+
+
+def are_bytes(x: Array) -> bool:
     return x.dtype == np.uint8 or bool(x.min() >= 0 and x.max() <= 255 and not (x % 1).any())
+
+
+def are_bright_images(x: Array) -> bool:
+    images = x.ndim > 2 or x.shape[1] >= FEWEST_PIXELS
+    high = float(x.max())
+    return images and BRIGHTEST[0] < high < BRIGHTEST[1] and float(x.min()) > -high / 4
 
 
 def channels_first(x: Array) -> Array:

@@ -16,6 +16,7 @@ from helpers import (
     images,
     refused,
     rows,
+    saved,
     tensors,
     train,
     train_with_crashes,
@@ -221,7 +222,8 @@ def test_every_method_runs_on_every_benchmark(method, benchmark):
     assert list(table[0])[:4] == ["task", "online_accuracy", "train_accuracy", "test_accuracy"]
     assert [row["task"] for row in table] == list("1234") and float(table[3]["srank_layer1"]) > 0
     assert (table[0]["test_accuracy"] == "") == benchmark.startswith("random")
-    assert bool(differing(weights(folder), weights(plain))) == (method != "none")
+    networks = [tensors(saved(path)["agent"]["classifier"]["network"]) for path in (folder, plain)]
+    assert bool(differing(*networks)) == (method != "none")
     when = {
         "injection": "3",
         "cbp": "1234",

@@ -5,6 +5,8 @@ import gzip
 import hashlib
 import http.server
 import io
+import re
+import shutil
 import tarfile
 import threading
 from pathlib import Path
@@ -13,7 +15,7 @@ import numpy as np
 import pytest
 from helpers import cli, flags, refused
 
-from zoo.envs import EnvError, datasets
+from zoo.envs import EnvError, datasets, downloads
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.integers(0, 256, (30, 6, 5), np.uint8), np.arange(30, dtype=np.uint8) % 3
@@ -78,7 +80,7 @@ def test_inputs_that_are_scaled_already_stay():
 @pytest.mark.parametrize(
     ("names", "coarse"),
     [
-        (["data_batch_1.bin", "data_batch_2.bin", "test_batch.bin"], 0),
+        ([*(f"data_batch_{n}.bin" for n in range(1, 6)), "test_batch.bin"], 0),
         (["train.bin", "test.bin"], 1),
     ],
 )
@@ -97,6 +99,56 @@ def test_cifar_archives(names, coarse, unpacked):
     data = datasets.load("cifar10", "cifar" if unpacked else "cifar.tar.gz")
     assert data.y_train.tolist() == [2, 1, 0] * (len(names) - 1)
     assert data.x_test[1, 2, 3, 4] == pixels[-1, 1, 2 * 1024 + 3 * 32 + 4]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "message"),
+    [
+        ([2, 2, 2], "lacks data_batch_4.bin, data_batch_5.bin"),
+        ([2, 1, 2, 2, 2], "2.bin is cut off"),
+    ],
+)
+def test_a_cifar_folder_with_too_little_is_refused(sizes, message):
+    Path("cifar").mkdir()
+    records = bytes([0] * 3073 + [1] * 3073)
+    Path("cifar/test_batch.bin").write_bytes(records)
+    for number, size in enumerate(sizes, 1):
+        Path(f"cifar/data_batch_{number}.bin").write_bytes(records[: 3073 * size])
+    assert message in refused(*QUICK, "--data", "cifar")
+
+
+@pytest.mark.parametrize("shape", [(8, 8), (64,), (8, 8, 3)])
+@pytest.mark.parametrize("overshoot", [0, 9])
+def test_fractional_pixels_from_0_to_255_are_scaled_as_bytes_are(shape, overshoot):
+    x = RNG.uniform(-overshoot, 255 + overshoot, (30, *shape))
+    assert datasets.load("mnist", npz(x_train=x[:20], x_test=x[20:])).scale == 255
+
+
+@pytest.mark.parametrize(
+    ("x", "noted"),
+    [(RNG.normal(size=(30, 8, 8)), False), (RNG.uniform(0, 200, (30, 4)), True)],
+    ids=["standardised", "measurements"],
+)
+def test_other_fractions_stay_and_large_ones_are_named(x, noted):
+    data = datasets.load("mnist", npz(x_train=x[:20], x_test=x[20:]))
+    assert data.scale == 1 and any("not scaled" in note for note in data.notes) == noted
+
+
+@pytest.mark.parametrize(
+    ("path", "remedy"),
+    [
+        ("idx/train-images-idx3-ubyte.gz", "Give its folder"),
+        ("idx.zip", "Unpack it"),
+        ("x.npy", "numpy.savez"),
+        ("x.csv", "none of the forms"),
+    ],
+)
+def test_a_file_of_another_form_is_told_the_forms(path, remedy):
+    shutil.make_archive("idx", "zip", idx_folder())
+    np.save("x.npy", X)
+    np.savetxt("x.csv", X[0])
+    message = refused(*QUICK, "--data", path)
+    assert remedy in message and "--data takes" in message and "method gz" not in message
 
 
 def test_a_set_without_a_training_split_is_split_and_says_so():
@@ -141,7 +193,7 @@ def test_damaged_and_missing_files_are_named():
     assert "pickled" in refused(*QUICK, "--data", "cifar-10-python.tar.gz")
 
 
-def test_a_download_happens_once_and_is_checked(monkeypatch, tmp_path):
+def test_a_download_happens_once_and_is_checked(monkeypatch, tmp_path, capsys):
     handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=idx_folder())
     server = http.server.HTTPServer(("127.0.0.1", 0), handler)
     threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -149,14 +201,17 @@ def test_a_download_happens_once_and_is_checked(monkeypatch, tmp_path):
     sums = {url + f.name: hashlib.md5(f.read_bytes()).hexdigest() for f in Path("idx").iterdir()}
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setitem(datasets.DOWNLOADS, "mnist", dict.fromkeys(sums, "0" * 32))
+    monkeypatch.setitem(downloads.DOWNLOADS, "mnist", dict.fromkeys(sums, "0" * 32))
     with pytest.raises(EnvError, match="checksum"):
         datasets.load("mnist", None)
-    monkeypatch.setitem(datasets.DOWNLOADS, "mnist", sums)
+    monkeypatch.setitem(downloads.DOWNLOADS, "mnist", sums)
     assert_clean(datasets.load("mnist", None))
+    size = Path("idx/train-labels-idx1-ubyte.gz").stat().st_size
+    assert re.search(f"train-labels.* {size}/{size} bytes", capsys.readouterr().err)
     server.shutdown()
     server.server_close()
     assert_clean(datasets.load("mnist", None))
+    assert "bytes" not in capsys.readouterr().err
     next(Path("cache").rglob("*.gz")).unlink()
     with pytest.raises(EnvError, match=r"Put .*train-images.* into .*cache/plasticity-zoo/mnist"):
         datasets.load("mnist", None)

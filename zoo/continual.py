@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
-from . import hardware, measures
+from . import hardware, measures, overrides
 from .catalog import load_agent
 from .config import Config
 from .envs import datasets
@@ -48,10 +48,10 @@ class ContinualRunner(Job):
             hardware.check_memory(
                 config, inputs, inputs * (2 * len(data.y_train) + len(data.y_test))
             )
-            options = run.train_size, run.classes_per_task, run.keep_classes, run.device
-            self.stream = Stream(data, run.change, run.seed, *options)
+            self.stream = self.stream_of(data)
             self.sizes = [self.stream.size(index) for index in range(run.tasks)]
-        self.notes, self.data_checksum = [*data.notes], data.checksum
+        self.data, self.data_checksum = data, data.checksum
+        self.notes = overrides.notes(config.agent_class.__bases__[-1])
         if run.train_size and max(self.sizes) < run.train_size:
             self.notes.append(f"the data has fewer inputs than train_size, {run.train_size:,}")
         self.batches = [math.ceil(size / batch_size) for size in self.sizes]
@@ -70,6 +70,11 @@ class ContinualRunner(Job):
         self.done = 0  # finished tasks
         self.loaded: tuple[int, Task] | None = None
         self.summary = ""
+
+    def stream_of(self, data: datasets.Dataset) -> Stream:
+        run = self.config.run
+        options = run.train_size, run.classes_per_task, run.keep_classes, run.device
+        return Stream(data, run.change, run.seed, *options)
 
     @property
     def resets(self) -> range:
@@ -106,7 +111,7 @@ class ContinualRunner(Job):
     def intervene(self) -> None:
         """Methods look at the task just finished, unless they ask for the new one."""
         self.load_task(self.done if self.agent.looks_ahead else self.done - 1)
-        report = measures.changes(self.agent, self.config.run.seed, self.agent.intervene_now)
+        report = self.intervention(self.agent.intervene_now)
         when = {"task": self.done + 1, "updates": self.agent.updates}
         self.logs.tables["interventions"].add({**when, **report})
         self.logs.scalars(self.done + 1, "intervention", report)
@@ -119,12 +124,15 @@ class ContinualRunner(Job):
             "train_accuracy": agent.accuracy(task.x, task.y),
             "test_accuracy": agent.accuracy(*task.test) if task.test else None,
         }
+        with self.harmless():
+            measured = self.measure()
         agent.correct.zero_()
         self.done += 1
         when = {"task": self.done, "updates": agent.updates}
+        self.log_plasticity(self.done, when, measured)
         per_layer = {
             f"{name}_layer{row['layer']}": row[name]
-            for row in self.log_plasticity(self.done, when)
+            for row in measured[1]
             for name in measures.NAMES
             if row[name] is not None
         }
@@ -163,13 +171,16 @@ class ContinualRunner(Job):
         return [
             f"updates        {self.total_updates:,} in {size}",
             f"interventions  {when}",
-            *(f"note           {note}" for note in self.notes),
+            *(f"note           {note}" for note in self.data.notes + self.notes),
         ]
 
     def own_state(self) -> dict[str, Any]:
         return {"task": self.done, "summary": self.summary, "data_checksum": self.data_checksum}
 
     def restore(self, state: dict[str, Any]) -> None:
+        if state["data_checksum"] == self.data.unscaled_checksum:
+            self.data = self.data._replace(scale=1, notes=["as before, the pixels are not scaled"])
+            self.stream, self.data_checksum = self.stream_of(self.data), state["data_checksum"]
         if state["data_checksum"] != self.data_checksum:
             raise ZooError(
                 "This is not the data that the run was trained on. Name that with --data."

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from . import catalog
+from . import catalog, overrides
 from .agents import METHOD_NAMES
 from .agents.bounds import Count
 from .agents.classifier import classifier_for
@@ -55,6 +55,7 @@ def continual_config(
     method: str | Path | type, benchmark: str, *layers: Mapping[str, Any]
 ) -> Config:
     method, agent = find_method(method)
+    overrides.check(agent)
     name = benchmark.lower().replace("_", "-")
     if name not in (known := packaged_names("benchmarks")):
         raise unknown("benchmark", benchmark, known, "`zoo list` shows all.")
