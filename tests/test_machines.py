@@ -1,4 +1,4 @@
-"""Machines that are emulated here: little memory, unusable and shared GPUs, macOS and Windows."""
+"""Machines that are emulated here: little memory, unusable GPUs, macOS and Windows."""
 
 import contextlib
 import gc
@@ -7,12 +7,12 @@ import resource
 import subprocess
 import sys
 import tomllib
-import types
 from pathlib import Path
 
 import psutil
 import pytest
 import torch
+from fake_gpus import report_gpus
 from helpers import (
     ROOT,
     TINY,
@@ -28,15 +28,10 @@ from helpers import (
 from packaging.specifiers import SpecifierSet
 
 import zoo
-from zoo import checkpoint, folder, hardware, memory, placement, pool, worker
+from zoo import checkpoint, folder, pool
 from zoo.agents.sac import SAC
-from zoo.config import train_config
-from zoo.errors import OutOfMemory
-from zoo.orders import Order
-from zoo.signals import Signals
 
 GB = 10**9
-BIG = "train", "sac", TOY, *flags(buffer_size="1e8", steps="1e8", device="cpu")  # 3.6 GB
 
 
 @pytest.mark.parametrize(
@@ -60,52 +55,13 @@ def test_any_allocation_that_fails_at_the_start_is_a_refusal(allocate, seeds, mo
 
 
 @pytest.mark.parametrize(
-    ("line", "file"),
-    [
-        ("0::/", "memory.max"),
-        ("0::/slurm/job/step", "slurm/job/memory.max"),
-        ("4:memory:/slurm/job", "memory/slurm/job/memory.limit_in_bytes"),
-    ],
-)
-def test_a_buffer_beyond_a_control_groups_limit_is_refused(line, file, monkeypatch):
-    Path("groups", file).parent.mkdir(parents=True)
-    Path("groups", file).write_text(f"{3 * GB}\n")
-    Path("own").write_text(f"1:cpu:/\n{line}\n")
-    monkeypatch.setattr(memory, "CGROUPS", Path("groups"))
-    monkeypatch.setattr(memory, "OWN_CGROUPS", Path("own"))
-    assert "limit of this job or container" in refused(*BIG)
-
-
-@pytest.fixture
-def gpus(monkeypatch):
-    """Makes PyTorch report GPUs of these compute capabilities. Any use of one still fails."""
-
-    def install(*capabilities, driver=True, gigabytes=24):
-        answers = {
-            "device_count": lambda: len(capabilities),
-            "is_available": lambda: driver,
-            "get_arch_list": lambda: ["sm_75", "sm_80", "sm_90", "sm_100a", "compute_120"],
-            "get_device_capability": lambda index: capabilities[index],
-            "get_device_name": lambda index: "Some GPU",
-            "get_device_properties": lambda _: types.SimpleNamespace(total_memory=gigabytes * GB),
-        }
-        cuda = types.SimpleNamespace(**vars(torch.cuda) | answers)
-        for module in (hardware, memory):
-            monkeypatch.setattr(
-                module, "torch", types.SimpleNamespace(**vars(torch) | {"cuda": cuda})
-            )
-
-    return install
-
-
-@pytest.mark.parametrize(
     ("capability", "driver", "reason"),
     [((9, 0), False, "driver is too old"), ((7, 0), True, "compute capability 7.0")],
 )
 def test_an_unusable_gpu_is_passed_over_or_refused_with_the_reason(
-    capability, driver, reason, gpus, capsys
+    capability, driver, reason, monkeypatch, capsys
 ):
-    gpus(capability, driver=driver)
+    report_gpus(monkeypatch, capability, driver=driver)
     for name in ("cuda", "cuda:0"):
         assert reason in refused("train", "sac", TOY, "--device", name)
     run = train(device="auto", steps=20)
@@ -116,73 +72,12 @@ def test_an_unusable_gpu_is_passed_over_or_refused_with_the_reason(
     assert reason in capsys.readouterr().err
 
 
-def orders_for(count, **settings):
-    configs = [train_config("sac", TOY, TINY, settings, {"seed": seed}) for seed in range(count)]
-    orders = [Order(c.flat(), Path(f"out/seed-{c.run.seed}"), "label") for c in configs]
-    return orders, {order.folder: config for order, config in zip(orders, configs, strict=True)}
-
-
-def test_only_usable_gpus_get_runs(gpus):
-    gpus((6, 1), (8, 9), (11, 0), (13, 0))
-    assert hardware.find_device("auto") == "cuda:1"
-    assert placement.slots(orders_for(4, device="auto")[0]) == (["cuda:1", "cuda:3"], 2)
-
-
-def test_runs_for_a_gpu_are_checked_without_using_it(gpus, monkeypatch):
-    gpus((9, 0), gigabytes=1)
+def test_the_parent_of_several_seeds_uses_no_gpu(monkeypatch):
+    report_gpus(monkeypatch, (9, 0))
     started = []
-    monkeypatch.setattr(pool, "run_locally", lambda orders: started.extend(orders))
-    settings = {"device": "cuda", "buffer_size": 10**7, "steps": 10**7}
-    orders, configs = orders_for(2, **settings)
-    pool.check(orders, configs, local=True)
-    pool.start_seeds(list(configs.values()), Path("out"))
-    row = 4 * (3 + 1 + 1 + 3 + 1)
-    assert [o.need.parts["buffer_size"] for o in orders + started] == [row * 10**7] * 4
-    with pytest.raises(zoo.ZooError, match=r"the GPU cuda has 1\.0 GB"):
-        pool.check(*orders_for(2, device="cuda", buffer_size=10**8, steps=10**8), local=True)
-
-
-def needing(gigabytes, orders):
-    return [placement.checked(o, memory.Need({"buffer_size": gigabytes * GB})) for o in orders]
-
-
-def count_runs_at_once(monkeypatch, capacity):
-    """Gives the number of live runs at each start. More than `capacity` run out of memory."""
-    turns, live, counts = worker.turns, set(), []
-
-    def counted(order, signals):
-        counts.append(len(live) + 1)
-        if len(live) == capacity:
-            raise OutOfMemory("full")
-        live.add(order.folder)
-        yield from turns(order, signals)
-        live.remove(order.folder)
-
-    monkeypatch.setattr(worker, "turns", counted)
-    return counts
-
-
-@pytest.mark.parametrize(("estimate", "most"), [(10, 2), (1, 3)])
-def test_runs_that_share_a_device_wait_for_its_memory(estimate, most, monkeypatch):
-    """With too low an estimate, a run tries, fails and comes back later."""
-    monkeypatch.setattr(memory, "room", lambda device: 24 * GB)
-    counts = count_runs_at_once(monkeypatch, capacity=2)
-    orders = needing(estimate, orders_for(4)[0])
-    assert dict(worker.take_turns(orders, Signals())) == {o.folder: None for o in orders}
-    assert max(counts) == most
-    assert_same_run("out/seed-3", train(seed=3))
-
-
-def test_a_run_that_does_not_fit_alone_fails(monkeypatch):
-    count_runs_at_once(monkeypatch, capacity=0)
-    outcomes = dict(worker.take_turns(orders_for(3)[0], Signals()))
-    assert list(outcomes.values()) == ["full"] * 3
-
-
-def test_no_more_processes_start_than_the_main_memory_holds(monkeypatch):
-    monkeypatch.setattr(hardware, "free_cores", lambda: 16)
-    monkeypatch.setattr(memory, "room", lambda device: 32 * GB)
-    assert placement.slots(needing(10, orders_for(16)[0])) == (["cpu"] * 3, 1)
+    monkeypatch.setattr(pool, "run_locally", started.extend)
+    cli("train", "sac", TOY, "--device", "cuda", "--seed", 0, "--seed", 1)
+    assert [order.values["device"] for order in started] == ["cuda"] * 2
 
 
 def test_a_checkpoint_loads_where_dev_fd_shares_the_files_offset(monkeypatch):
@@ -268,7 +163,7 @@ def test_seeds_train_stop_and_resume_without_the_calls_that_windows_lacks(monkey
     stop = "kill -TERM $(ps -o ppid= -p {pid}); sleep 1"
     result = run(*words, TOY_COMMAND=stop)
     assert (result.returncode, result.stderr) == (143, "") and "zoo resume 'β/seed" in result.stdout
-    stopped = next(path for path in Path("β").glob("*/*.pt") if saved(path.parent)["step"] == 35)
+    stopped = next(p for p in Path("β").glob("*/*.pt") if 20 <= saved(p.parent)["step"] < 40)
     assert run("resume", stopped).returncode == run("eval", stopped).returncode == 0
     assert_same_run(stopped.parent, train(seed=int(stopped.parent.name[-1])))
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -21,7 +22,8 @@ class CheckedOrder(Order):
 
 
 def checked(order: Order, need: memory.Need) -> CheckedOrder:
-    return CheckedOrder(**vars(order) | {"need": need})
+    fields: dict[str, Any] = {**vars(order), "need": need}
+    return CheckedOrder(**fields)
 
 
 def footprint(order: Order, device: str) -> int:
