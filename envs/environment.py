@@ -119,8 +119,8 @@ class Environment:
 
     def observe(self, observation: Any, episode: Episode) -> None:
         flat = self.spaces.flatten(observation)
-        if not np.abs(flat).max(initial=0) <= self.limits.observation:
-            index = np.abs(flat).argmax()
+        index = np.abs(flat).argmax()  # of the first NaN, if there is one
+        if not abs(flat.item(index)) <= self.limits.observation:
             finite = math.isfinite(flat[index])
             cause = f", {TOO_LARGE.format(LEARNABLE.observation)}" if finite else "."
             raise EnvError(

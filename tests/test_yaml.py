@@ -92,6 +92,11 @@ def test_invisible_spaces_around_values_change_nothing(space):
     )
 
 
+def test_a_joiner_stays_only_where_it_spells_something():
+    text = "env_kwargs: {a: 👩\u200d🔧, b: no\u200d}"
+    assert env_kwargs(*with_file(text)) == {"a": "👩\u200d🔧", "b": False}
+
+
 def test_a_special_space_inside_a_value_or_a_flags_key_is_named():
     words = "config", "sac", "Pendulum-v1"
     message = refused(*words, *with_file("steps: 9\nenv_kwargs: {n: 10\xa0000}"))

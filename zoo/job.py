@@ -44,6 +44,8 @@ class Job:
         self.new = True
         self.next_save = 0.0
         self.saved_at = ""  # the position of the checkpoint on the disk
+        self.own_agent = config.agent not in (*AGENTS, *METHOD_NAMES.values())  # the user's
+        self.backed_up: list[int] = []  # the updates at which `backup` made a copy
         self.intact = False  # after a fault: whether it has left a state that can be saved
         self.code = Identity(config)
 
@@ -163,14 +165,24 @@ class Job:
             self.intact = True
             raise
 
+    def backup(self) -> dict[str, Any] | None:
+        """A copy of a user's agent, without its buffer. That takes as long as ten updates, so a
+        method that acts often goes without once it has worked for a while."""
+        agent = self.agent
+        often = len(self.backed_up) >= 20 and agent.updates - self.backed_up[-1] < 1000
+        if often or not self.own_agent:
+            return None
+        self.backed_up.append(agent.updates)
+        light = copy.copy(agent)
+        light.compiled = None  # It belongs to the original, and must not see this copy.
+        vars(light).pop("buffer", None)
+        with contextlib.suppress(AttributeError, KeyError):  # Its own may need the buffer.
+            return dict(cloned(light.state_dict()))
+        return None
+
     def intervention(self, intervene: Callable[[], dict[str, float]]) -> dict[str, float]:
         """Its report. Where a user's method fails halfway, the agent is put back as it was."""
-        before = None
-        if self.config.agent not in (*AGENTS, *METHOD_NAMES.values()):
-            light = copy.copy(self.agent)
-            vars(light).pop("buffer", None)
-            with contextlib.suppress(AttributeError, KeyError):  # Its own may need the buffer.
-                before = copy.deepcopy(light.state_dict())
+        before = self.backup()
         try:
             return measures.changes(self.agent, self.config.run.seed, intervene)
         except (Exception, SystemExit):
@@ -287,6 +299,15 @@ class Job:
             layer = f"{row['network']}.{row['layer']}"
             for name in measures.NAMES:
                 self.logs.scalars(at, name, {layer: row[name]})
+
+
+def cloned(state: Any) -> Any:
+    """`copy.deepcopy` takes several times as long over tensors."""
+    if isinstance(state, dict):
+        state = copy.copy(state)
+        state.update({key: cloned(item) for key, item in state.items()})
+        return state
+    return state.clone() if torch.is_tensor(state) else copy.deepcopy(state)
 
 
 def listing(numbers: Sequence[int], convert: Callable[[int], int] = int) -> str:

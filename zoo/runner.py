@@ -109,7 +109,8 @@ class Runner(Job):
             self.instances.next_episode(self.step)
 
     def choose(self, observation: Vector) -> Vector:
-        agent, generator = self.agent, getattr(self.agent, "generator", None)
+        agent = self.agent
+        generator = getattr(agent, "generator", None) if self.own_agent else None
         drawn = generator and generator.get_state()
         try:
             warming_up = self.step < self.config.run.warmup_steps

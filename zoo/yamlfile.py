@@ -22,6 +22,8 @@ MAX_VALUES = 100_000
 TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 TEXT, BOOLEAN = "tag:yaml.org,2002:str", "tag:yaml.org,2002:bool"
 ODD_SPACE = re.compile(r"[^\S \t\r\n]")
+# A joiner between two characters outside ASCII belongs to the spelling of a word or an emoji.
+LETTER = re.compile(r"(?<![\0-\x7f])[\u200c\u200d](?=[^\0-\x7f])|([^\0-\x7f])")
 
 
 def parse(source: bytes | str, where: str, typed: bool = False) -> Any:
@@ -30,7 +32,7 @@ def parse(source: bytes | str, where: str, typed: bool = False) -> Any:
         text = Reader(source).prefix(len(source) + 1).removesuffix("\0")
         literal = not typed and is_stored_literally(text)
         if not literal:  # Text from web pages and word processors brings invisible characters.
-            text = "".join(letter for letter in text if unicodedata.category(letter) != "Cf")
+            text = LETTER.sub(without_format_marks, text)
         yaml = YAML(typ="safe", pure=True)
         root = yaml.compose(text if literal else ODD_SPACE.sub(" ", text))
         found = list(scalars(root, where))
@@ -55,6 +57,10 @@ def parse(source: bytes | str, where: str, typed: bool = False) -> Any:
         repeated = isinstance(error, DuplicateKeyError)
         remedy = "Give each key once." if repeated else "Write plain YAML: `key: value`."
         raise ZooError(f"{where}{line}: {problem}. {remedy}") from error
+
+
+def without_format_marks(letter: re.Match[str]) -> str:
+    return "" if letter[1] and unicodedata.category(letter[1]) == "Cf" else letter[0]
 
 
 def is_stored_literally(text: str) -> bool:
