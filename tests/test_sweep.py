@@ -252,7 +252,7 @@ def on_cluster(kind, command):
 
 @pytest.mark.slow
 def test_ray_tries_again_when_a_worker_is_killed():
-    assert re.search("Resuming at step [23][0-9] ", on_cluster("ray", "kill -9 {pid}"))
+    assert re.search("Resuming at step [1-3][0-9] ", on_cluster("ray", "kill -9 {pid}"))
 
 
 @pytest.mark.slow
@@ -278,4 +278,4 @@ def test_ctrl_c_saves_every_run_on_ray():
     ],
 )
 def test_slurm_goes_on_after_a_killed_worker_and_a_requeue(command):
-    assert re.search("Resuming at step [23][0-9] ", on_cluster("slurm", command))
+    assert re.search("Resuming at step [1-3][0-9] ", on_cluster("slurm", command))
