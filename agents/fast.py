@@ -2,10 +2,9 @@
 
 The graph works on the agent's own tensors, so whatever is written into those, by an intervention
 or from a checkpoint, takes effect with no further step. All else that the code read is guarded,
-and the first results are compared with those of the eager code.
+and the first result is compared with that of the eager code.
 """
 
-import contextlib
 import itertools
 import warnings
 from collections.abc import Callable
@@ -20,7 +19,7 @@ from .graphs import trace, undone
 from .guards import overlap
 from .reads import Untraceable
 
-PROOFS = 2  # The second shows that a graph sees new data.
+Tensors = list[Tensor]
 
 
 def best_precision(device: torch.device, batch_size: int, hidden_units: int) -> str:
@@ -40,29 +39,19 @@ def useful_threads(batch_size: int, hidden_units: int) -> int:
     return max(1, batch_size * hidden_units**2 // 2**21)
 
 
-def copy_into(targets: list[Tensor], sources: list[Tensor]) -> None:
+def clones(tensors: Tensors) -> Tensors:
+    return [tensor.clone() for tensor in tensors]
+
+
+def copy_into(targets: Tensors, sources: Tensors) -> None:
     for target, source in zip(targets, sources, strict=True):
         target.copy_(source)
 
 
-def disagreement(before: list[Tensor], eager: list[Tensor], ours: list[Tensor], low: bool) -> float:
-    """The largest error of any tensor, as a multiple of what rounding can explain.
-
-    With `low`, products are in bfloat16. Adam's first steps follow the gradients' signs, which that
-    rounding can turn, so small tensors are then judged together.
-    """
-    rows = []
-    for start, right, found in zip(before, eager, ours, strict=True):
-        start, right, found = (
-            x.double().nan_to_num(1e50, 1e60, -1e60) for x in (start, right, found)
-        )
-        rows.append(torch.stack([(found - right).norm(), (right - start).norm(), right.norm()]))
-    norms = torch.stack(rows).cpu()
-    if low:
-        small = torch.tensor([tensor.numel() < 256 for tensor in before])
-        norms = torch.cat([norms[~small], norms[small].norm(dim=0, keepdim=True)])
-    error, change, size = norms.T
-    return float((error / ((0.5 if low else 0.02) * change + 1e-6 * size + 1e-12)).max())
+def gap(first: Tensor, second: Tensor) -> float:
+    """Their distance. Where both hold NaN, or the same infinity, they are equal."""
+    first, second = (x.double().nan_to_num(1e50, 1e60, -1e60) for x in (first, second))
+    return float((first - second).norm())
 
 
 def cause(error: BaseException) -> str:
@@ -84,7 +73,7 @@ class CompiledMethod:
             raise Untraceable(tool)
         from torch._inductor import config, utils
 
-        self.runs = 0
+        self.used = False
         with warnings.catch_warnings(action="ignore"):
             # On a GPU, the backward passes would run in a thread that nothing follows.
             with undone() as log, log, torch.autograd.set_multithreading_enabled(False):
@@ -122,23 +111,45 @@ class CompiledMethod:
         return None
 
     def run(self, eager: Callable[[], None]) -> bool:
-        """Make one call. If it fails the comparison with `eager`, keep that one's result."""
-        self.runs += 1
-        if self.runs > PROOFS:
+        """Make one call. If the first is unlike `eager`, keep that one's result and give False."""
+        if self.used:
             self.call()
             return True
-        state = list(itertools.compress(self.tensors, self.writes))
-        before = [tensor.clone() for tensor in state]
+        self.used, state = True, list(itertools.compress(self.tensors, self.writes))
+        kept = start = clones(state)
+        try:
+            kept, ours = self.both_ways(eager, state)
+            # Adam's first step hides most of its arithmetic, so a second is tried as well.
+            agrees = self.agree(start, kept, ours) and self.agree(
+                ours, *self.both_ways(eager, state)
+            )
+            kept = ours if agrees else kept
+        finally:
+            copy_into(state, kept)
+        return agrees
+
+    def both_ways(self, eager: Callable[[], None], state: Tensors) -> tuple[Tensors, Tensors]:
+        start = clones(state)
         with torch.enable_grad():
             eager()
-        right = [tensor.clone() for tensor in state]
-        copy_into(state, before)
-        agrees = False
+        right = clones(state)
+        copy_into(state, start)
         try:
-            with contextlib.suppress(RuntimeError):
-                self.call()
-                agrees = disagreement(before, right, state, self.low) <= 1
-        finally:
-            if not agrees:
-                copy_into(state, right)
-        return agrees
+            self.call()
+        except RuntimeError:
+            return right, start
+        return right, clones(state)
+
+    def agree(self, start: Tensors, right: Tensors, ours: Tensors) -> bool:
+        return all(
+            gap(b, c) <= self.allowed(a, b) for a, b, c in zip(start, right, ours, strict=True)
+        )
+
+    def allowed(self, start: Tensor, right: Tensor) -> float:
+        """A share of the change, since a sample at the kink of a ReLU may fall on either side,
+        and the last bits of the value."""
+        of_change, of_value = (0.25 if right.is_cuda else 0.05, 1e-4) if self.low else (0.02, 1e-6)
+        size = float(right.double().nan_to_num(0, 0, 0).norm())
+        return (
+            of_change * gap(start.where(start.isfinite(), right), right) + of_value * size + 1e-12
+        )

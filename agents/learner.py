@@ -71,12 +71,12 @@ class Learner:
     class Settings(AdamSettings, NetworkSettings):
         batch_size: Count = 256
         final_learning_rate: NonNegative | None = None  # the end of a linear decay
-        decay_updates: Literal["auto"] | Count = "auto"  # its length; a runner takes the whole run
+        decay_updates: Count | None = None  # its length; for None, the runner takes the whole run
         compile: Literal["auto"] | bool = "auto"
 
         def __post_init__(self) -> None:
             super().__post_init__()
-            if self.decay_updates != "auto" and self.final_learning_rate is None:
+            if self.decay_updates and self.final_learning_rate is None:
                 raise ValueError("decay_updates does nothing without final_learning_rate")
 
     settings: Settings
@@ -84,8 +84,8 @@ class Learner:
     # skips the check of the compiled code's values.
     undisturbed = False
     unsaved: tuple[str, ...] = (
-        *("settings", "tensor_settings", "device", "seed", "observer", "compiled", "undisturbed"),
-        *("_given", "_applied", "_retraced", "_part_names", "_module_values"),
+        *("settings", "tensor_settings", "device", "seed", "observer", "on_fallback", "compiled"),
+        *("undisturbed", "_given", "_applied", "retraced_at", "_part_names", "_module_values"),
     )
 
     def __init__(
@@ -99,7 +99,7 @@ class Learner:
     ) -> None:
         self.device, self.seed = torch.device(device), seed
         s: Any = settings or self.Settings()
-        if s.final_learning_rate is not None and s.decay_updates == "auto":
+        if s.final_learning_rate is not None and not s.decay_updates:
             raise ValueError("final_learning_rate needs decay_updates, the length of the decay")
         if s.precision == "auto":
             best = best_precision(self.device, s.batch_size, s.hidden_units)
@@ -120,8 +120,10 @@ class Learner:
         self.last_intervention = 0  # the value of `updates` at that time
         # A runner replaces this to measure around each intervention.
         self.observer: Callable[[Callable[[], Report]], object] | None = None
+        # And this, to hear why compiling stops, and whether a change in the code's values did it.
+        self.on_fallback: Callable[[str, bool], object] | None = None
         self.compiled: CompiledMethod | None = None
-        self._retraced: int | None = None  # the value of `updates` when its code last changed
+        self.retraced_at: int | None = None  # the value of `updates` when its code last changed
         self.build(observation_size, action_size, seeded(seed, 2))
         self._find_parts()
         self.setup()
@@ -197,13 +199,13 @@ class Learner:
                 self.observer(self.intervene_now)
             else:
                 self.intervene_now()
+        if not self.compiled:  # Before the draws, so that its proof is on others than it has seen.
+            self.prepare()
         self.draw()
-        if self.settings is not self._applied:
-            self._apply_settings()
+        if not self.undisturbed:
+            self.prepare()
         if self.settings.final_learning_rate is not None:
             self._decay_learning_rate()
-        if not (self.undisturbed and self.compiled):
-            self.prepare()
         if not self.compiled:
             with torch.enable_grad():
                 self.step()
@@ -254,6 +256,8 @@ class Learner:
 
     def prepare(self) -> None:
         """Compile now, if the settings ask for it, instead of at the next update."""
+        if self.settings is not self._applied:
+            self._apply_settings()
         self._check_compiled()
         if self.settings.compile and not self.compiled:
             try:
@@ -266,20 +270,29 @@ class Learner:
     def _check_compiled(self) -> None:
         """Drop a compiled update whose code would now do something else."""
         if self.compiled and (name := self.compiled.changed()):
-            used, self.compiled = self.compiled.runs, None
-            if used and self._changed_lately:
+            self.compiled = None
+            if self.updates in (0, self.retraced_at):
+                return
+            if self._changed_lately:
                 self.stop_compiling(f"it reads {name}, which keeps changing and is not in a tensor")
-            elif used:
-                self._retraced = self.updates
+            else:
+                self.retraced_at = self.updates
 
     @property
     def _changed_lately(self) -> bool:
-        return self._retraced is not None and self.updates - self._retraced < UPDATES_BETWEEN_TRACES
+        return (
+            self.retraced_at is not None
+            and self.updates - self.retraced_at < UPDATES_BETWEEN_TRACES
+        )
 
     def stop_compiling(self, reason: str) -> None:
-        self.compiled = self._retraced = None
+        message = f"The update runs uncompiled, and slower: {reason}."
+        code_changed, self.compiled, self.retraced_at = self._changed_lately, None, None
         self.change_settings(compile=False)
-        warnings.warn(f"The update runs uncompiled, and slower: {reason}.", stacklevel=2)
+        if self.on_fallback:
+            self.on_fallback(message, code_changed)
+        else:
+            warnings.warn(message, stacklevel=2)
 
     # Checkpoints
 
@@ -290,13 +303,12 @@ class Learner:
         return {name: value for name, value in held.items() if isinstance(value, nn.Module)}
 
     def state_dict(self) -> dict[str, Any]:
-        self._check_compiled()  # A resumed run could not tell that something had just changed.
+        self._check_compiled()  # After a resume, a change since the last update would not show.
         state = {k: saved_form(v) for k, v in vars(self).items() if k not in self.unsaved}
         keys = [key for key in vars(self._given) if key != "compile"]
         optional = {
             "changed settings": changes(self._given, self.settings, keys),
             "changed modules": self._module_values.changes(self._modules()),
-            "retraced at": [self._retraced] * self._changed_lately,
         }
         state |= {key: value for key, value in optional.items() if value}
         return {**state, "generator": {self.device.type: state["generator"]}}
@@ -305,7 +317,6 @@ class Learner:
         """Take over the given attributes. Those that `state` leaves out stay as they are."""
         state = dict(state)
         stream = state.pop("generator", {}).get(self.device.type)
-        [self._retraced] = state.pop("retraced at", [None])
         settings = replayed(self._given, state.pop("changed settings", {}))
         self.change_settings(**vars(settings) | {"compile": self.settings.compile})
         self._module_values.load(self._modules(), state.pop("changed modules", {}), self.device)

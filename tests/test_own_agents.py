@@ -242,3 +242,24 @@ def test_branches_with_other_seeds_differ_and_keep_the_sources_initial_weights()
 )
 def test_a_branch_that_makes_no_sense_is_refused(source, words, message):
     assert message in refused("train", *words.split(), "--from", train(source, **busy(source)))
+
+
+def test_eval_names_code_that_has_changed_since_training(capsys):
+    Path("scale.py").write_text("SCALE = 1")
+    Path("mine.py").write_text(f"import scale\n{MINE}")
+    run = train("mine.py", steps=12)
+    zoo.evaluate(run)
+    assert not capsys.readouterr().err
+    Path("scale.py").write_text("SCALE = 20")
+    zoo.evaluate(run)
+    assert "scale.py has changed" in capsys.readouterr().err
+
+
+def test_an_export_without_guards_trains_uncompiled_and_says_why(monkeypatch, capsys):
+    path = export("sac")
+    path.write_text(
+        path.read_text().replace("undisturbed = False", "").replace("self.undisturbed", "False")
+    )
+    monkeypatch.setattr("zoo.compiling.UPDATES_THAT_REPAY_COMPILING", 1)
+    assert "compile: false" in saved(train(path))["config"]
+    assert "Export it again" in capsys.readouterr().out

@@ -1,5 +1,6 @@
 """Runs are placed by the memory that they need, on emulated machines."""
 
+import dataclasses
 from pathlib import Path
 
 import pytest
@@ -68,7 +69,9 @@ def test_runs_for_a_gpu_are_checked_without_using_it(monkeypatch):
 
 
 def needing(gigabytes, orders):
-    return [placement.checked(o, memory.Need({"buffer_size": gigabytes * GB})) for o in orders]
+    return [
+        dataclasses.replace(o, need=memory.Need({"buffer_size": gigabytes * GB})) for o in orders
+    ]
 
 
 def count_runs_at_once(monkeypatch, capacity):
@@ -96,6 +99,12 @@ def test_runs_that_share_a_device_wait_for_its_memory(estimate, most, monkeypatc
     assert dict(worker.take_turns(orders, Signals())) == {o.folder: None for o in orders}
     assert max(counts) == most
     assert_same_run("out/seed-3", train(seed=3))
+
+
+def test_runs_with_a_single_instance_go_one_after_the_other():
+    orders, configs = orders_for(3, single_env=True)
+    pool.check(orders, configs, local=True)
+    assert dict(worker.take_turns(orders, Signals())) == {o.folder: None for o in orders}
 
 
 def test_a_run_that_does_not_fit_alone_fails(monkeypatch):

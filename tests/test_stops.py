@@ -79,7 +79,7 @@ def test_a_closed_terminal_saves_every_run(kind):
             time.sleep(0.01)
         Path("go").touch()
         assert child.wait(60) == 128 + signal.SIGHUP
-    assert sum(saved(run)["step"] >= 30 for run in runs()) == len(troubled_pids())
+    assert sum(saved(run)["step"] >= 30 for run in runs()) >= len(troubled_pids()) > 0
 
 
 @slow

@@ -6,6 +6,7 @@ PyTorch is imported inside the functions, after a run has announced itself to it
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -160,7 +161,9 @@ def score(
     env: EnvChoice = None,
 ) -> tuple[int, list[float]]:
     """The step of the checkpoint that `evaluate` plays, and its returns."""
+    from .config import with_env_code
     from .evaluation import make_environment, play
+    from .identity import Identity
     from .policy import Policy
     from .runner import check_spaces
     from .stored import StoredRun
@@ -171,12 +174,15 @@ def score(
         state = stored.load(buffer=False)
         if file:
             check_video(file, stored.values["env"])
-        config = stored.with_environment(stored.config(state, agent), env)
+        config = with_env_code(stored.with_environment(stored.config(state, agent), env))
         wanted = {"eval_episodes": episodes, "seed": seed}
         s = config.changed(**{k: v for k, v in wanted.items() if v is not None}).run
         environment = make_environment(config, render=file is not None)
         with contextlib.closing(environment.env), recording(environment, file) as film:
             check_spaces(state, environment.spaces)
             policy = Policy(config, state)
+            notes = [f"since training, {x}" for x in Identity(config).differences(state)]
+            for note in filter(None, [*notes, (state["episode"] or {}).get("schedule_note")]):
+                print(f"Note: {note}.", file=sys.stderr)
             limits = s.eval_episodes, s.seed, s.eval_max_steps
             return policy.step, play(policy.agent, environment, *limits, film)

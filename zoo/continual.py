@@ -100,9 +100,7 @@ class ContinualRunner(Job):
             while agent.updates < self.starts[index + 1]:
                 epoch, batch = divmod(agent.updates - start, self.batches[index])
                 agent.start_epoch(index, epoch, batch)
-                for _ in range(batch, self.batches[index]):
-                    agent.update()
-                    self.pause()
+                self.update(self.batches[index] - batch)
                 yield
                 self.checked_metrics()
             self.finish_task(task)

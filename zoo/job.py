@@ -4,14 +4,13 @@ import contextlib
 import copy
 import math
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
 
-from . import checkpoint, folder, hardware, measures, provenance, yamlfile
+from . import checkpoint, compiling, folder, hardware, measures, provenance, yamlfile
 from .agents import AGENTS, METHOD_NAMES
 from .config import Config
 from .envs import EnvError
@@ -43,6 +42,8 @@ class Job:
         self.branched_from: dict[str, Any] | None = None
         self.new = True
         self.next_save = 0.0
+        self.config_is_due = False  # whether config.yaml is to follow the next checkpoint
+        self.rechecks = False  # whether the user's code runs between two calls of `update`
         self.saved_at = ""  # the position of the checkpoint on the disk
         self.own_agent = config.agent not in (*AGENTS, *METHOD_NAMES.values())  # the user's
         self.backed_up: list[int] = []  # the updates at which `backup` made a copy
@@ -84,6 +85,8 @@ class Job:
     def restore(self, state: dict[str, Any]) -> None:
         """Go on from a checkpoint."""
         self.saved_logs = state.get("logs", self.saved_logs)  # A snapshot has none.
+        if compiling.is_guarded(self.agent):
+            self.agent.retraced_at = state.get("retraced_at")
 
     def close(self) -> None:
         pass
@@ -121,6 +124,7 @@ class Job:
                 )
                 self.save()
                 self.write_config()
+            self.take_over()
             self.introduce(path)
             try:
                 finished = False
@@ -202,10 +206,21 @@ class Job:
             f"device         {run.device} ({machine})",
             f"precision      {learner.precision}, {speed}",
             *self.plan(),
-            *(f"note           {note}" for note in self.agent.notes()),
+            *(f"note           {note}" for note in self.notes_on_agent()),
         ]
         for line in lines:
             self.progress.say(line)
+
+    def notes_on_agent(self) -> Iterator[str]:
+        yield from self.agent.notes()
+        if not compiling.is_guarded(self.agent):
+            yield compiling.UNGUARDED
+        s = self.config.flat()
+        if (s.get("decay_updates") or math.inf) < self.total_updates:
+            yield (
+                f"the learning rate stays at {s['final_learning_rate']:g} after "
+                f"{s['decay_updates']:,} updates (decay_updates)"
+            )
 
     def write_config(self) -> None:
         """A file that already says the same is left alone, with any comments added to it."""
@@ -215,22 +230,34 @@ class Job:
 
     def compile(self) -> None:
         """Compile here, not inside an update, so that a signal can cut it short."""
-        if self.agent.updates >= self.total_updates:
-            return
-        with warnings.catch_warnings(record=True) as caught, self.signals.abandonable():
-            warnings.simplefilter("always", UserWarning)
-            self.agent.prepare()
-        for warning in caught:
-            self.progress.say(str(warning.message))
-        self.note_fallback()
+        if self.agent.updates < self.total_updates:
+            with self.signals.abandonable():
+                self.agent.prepare()
 
-    def note_fallback(self) -> None:
-        if self.agent.settings.compile != self.config.learner.compile:
-            self.config = self.config.changed(compile=self.agent.settings.compile)
-            if self.new:
-                self.write_config()
-            else:  # config.yaml still asks for compiling, for the next machine's sake.
-                self.progress.say("No longer bit-exact with an unbroken run, which was compiled.")
+    def take_over(self) -> None:
+        """Have the agent check its compiled code's values only when the user's code has run."""
+        if compiling.is_guarded(self.agent):
+            users = compiling.users_members(type(self.agent))
+            self.agent.on_fallback = self.note_fallback
+            self.agent.undisturbed = not users & compiling.BETWEEN_UPDATES
+            self.rechecks = self.agent.undisturbed and bool(users)
+
+    def note_fallback(self, message: str, code_changed: bool) -> None:
+        if self.signals.received and not code_changed:  # The signal may have ended the compiler.
+            return
+        self.progress.say(message)
+        self.config = self.config.changed(compile=False)
+        if self.new or code_changed:
+            self.config_is_due, self.next_save = True, 0
+        else:  # config.yaml still asks for compiling, for the next machine's sake.
+            self.progress.say("No longer bit-exact with an unbroken run, which was compiled.")
+
+    def update(self, count: int) -> None:
+        if self.rechecks and count > 0:
+            self.agent.prepare()
+        for _ in range(count):
+            self.agent.update()
+            self.pause()
 
     def pause(self) -> None:
         """A moment at which the run's state is complete, so that it can be saved."""
@@ -249,7 +276,8 @@ class Job:
             agent = self.agent.state_dict()
         except TypeError as error:
             raise ZooError(f"{self.config.agent} cannot be saved: {error}.") from error
-        return {**self.identity(), "agent": agent, **self.own_state()}
+        retraced = {"retraced_at": getattr(self.agent, "retraced_at", None)}
+        return {**self.identity(), "agent": agent, **retraced, **self.own_state()}
 
     def identity(self) -> dict[str, Any]:
         return {
@@ -272,10 +300,11 @@ class Job:
         weights = (weight for part in self.agent.parts for weight in part.network.parameters())
         if not all(weight.isfinite().all() for weight in weights):
             raise FloatingPointError("The weights hold NaN or infinity.")
-        if not self.signals.received:  # A signal may be what ended the compiler.
-            self.note_fallback()
         state = {**self.state(), "logs": self.logs.state_dict()}
         checkpoint.save(self.path / folder.CHECKPOINT, state)
+        if self.config_is_due:
+            self.write_config()
+            self.config_is_due = False
         self.saved_at = self.position
         self.next_save = time.monotonic() + 60 * self.config.run.checkpoint_minutes
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from . import catalog, continual, folder, hardware, identity, provenance, runner
+from . import catalog, compiling, continual, folder, hardware, identity, provenance, runner
 from .agents.learner import seeded
 from .agents.sac import SAC
 from .config import Config, train_config, with_env_code
@@ -20,7 +20,6 @@ from .settings import INCIDENTAL_KEYS, TrainSettings, digest, keys
 from .stored import SHAPE_KEYS, AgentChoice, EnvChoice, StoredRun
 
 FOR_ANOTHER_DEVICE = {"precision": "auto", "threads": "auto"}
-UPDATES_THAT_REPAY_COMPILING = 5_000
 
 
 def from_flat(values: dict[str, Any]) -> Config:
@@ -37,10 +36,11 @@ def resolved(config: Config) -> Config:
     if config.flat().get("injection_task") == "auto":
         config = config.changed(injection_task=max(1, config.run.tasks // 2) + 1)
     values = config.flat()
-    if values.get("final_learning_rate") is not None and values.get("decay_updates") == "auto":
+    if values.get("final_learning_rate") is not None and not values["decay_updates"]:
         config = config.changed(decay_updates=max(1, planned_updates(config)))
     if config.learner.compile == "auto":
-        config = config.changed(compile=planned_updates(config) >= UPDATES_THAT_REPAY_COMPILING)
+        worthwhile = compiling.is_worthwhile(config.agent_class, planned_updates(config))
+        config = config.changed(compile=worthwhile)
     return hardware.resolve(config)
 
 
@@ -201,6 +201,9 @@ def branch(job: Job, source: StoredRun) -> None:
         common = SAC(1, 1, SAC.Settings(hidden_units=1, buffer_size=1)).state_dict()
         state["agent"] = {k: v for k, v in state["agent"].items() if k in common}
         del state["agent"]["reset_generator"], state["agent"]["last_intervention"]
+        optimizers = (state["agent"][part.name]["optimizer"] for part in job.agent.parts)
+        for optimizer in (*optimizers, state["agent"]["temperature_optimizer"]):
+            optimizer.pop("changed settings", None)
         # A method's state may be made from the initial weights, which depend on the seed.
         catalog.load_agent(
             job.agent, {part.name: state["agent"][part.name] for part in job.agent.parts}

@@ -7,6 +7,7 @@ from typing import Any
 
 from . import catalog, folder, launch
 from .errors import explained
+from .memory import Need
 from .pinning import check_unpinnable, pinned
 from .progress import Progress
 from .signals import Signals
@@ -25,6 +26,8 @@ class Order:
     resumes: bool = False  # whether a run that is already in the folder is this one
     # The user's code as its settings were made from it. The run imports this, not the files.
     codes: tuple[Code, ...] = ()
+    need: Need = dataclasses.field(default_factory=Need)
+    alone: bool = False  # whether its environment allows one instance in a process
 
 
 def turns(order: Order, signals: Signals) -> Iterator[None]:

@@ -11,34 +11,26 @@ from .config import Config
 from .errors import OutOfMemory, ZooError, memory_explained
 from .orders import Order
 from .progress import Progress
+from .runner import Runner
 from .stored import StoredRun
 
 RUNS_PER_GPU = 10
 
 
-@dataclasses.dataclass(frozen=True)
-class CheckedOrder(Order):
-    need: memory.Need = dataclasses.field(default_factory=memory.Need)
+def rehearse(config: Config, local: bool, source: StoredRun | None = None) -> dict[str, Any]:
+    """Refuse a run that could not start, and give its order's `need` and `alone`.
 
-
-def checked(order: Order, need: memory.Need) -> CheckedOrder:
-    fields: dict[str, Any] = {**vars(order), "need": need}
-    return CheckedOrder(**fields)
-
-
-def footprint(order: Order, device: str) -> int:
-    return (order.need if isinstance(order, CheckedOrder) else memory.Need()).beside_others(device)
-
-
-def rehearse(config: Config, local: bool, source: StoredRun | None = None) -> memory.Need:
-    """Refuse a run that could not start. Its job is made on the CPU, because a process that has
-    used a GPU keeps some of its memory."""
+    Its job is made on the CPU, because a process that has used a GPU keeps some of its memory.
+    """
+    alone = False
     device = hardware.find_device(config.run.device) if local else None
     with memory.claims() as needs:
         try:
             with memory_explained():
                 on_cpu = config.changed(device="cpu")
-                launch.checked_job(on_cpu, Progress(quiet=True), source).close()
+                job = launch.checked_job(on_cpu, Progress(quiet=True), source)
+                alone = isinstance(job, Runner) and job.instances.single
+                job.close()
         except OutOfMemory:
             # A GPU or a node is bound by other limits than this process, and checks them itself.
             hopeless = not local and needs and needs[0].total > psutil.virtual_memory().total
@@ -46,7 +38,7 @@ def rehearse(config: Config, local: bool, source: StoredRun | None = None) -> me
                 raise
     if device and device != "cpu":
         memory.check(needs[0], device)
-    return needs[0]
+    return {"need": needs[0], "alone": alone}
 
 
 def check(orders: list[Order], configs: dict[Path, Config], local: bool) -> None:
@@ -61,8 +53,8 @@ def check(orders: list[Order], configs: dict[Path, Config], local: bool) -> None
         except ZooError:
             raise
         except Exception:  # noqa: BLE001 - a fault in a user's code fails its own runs only
-            needs[setting] = memory.Need()
-    orders[:] = [checked(order, needs[order.folder.parent]) for order in orders]
+            needs[setting] = {}
+    orders[:] = [dataclasses.replace(order, **needs[order.folder.parent]) for order in orders]
 
 
 def slots(orders: list[Order]) -> tuple[list[str], int]:
@@ -70,7 +62,7 @@ def slots(orders: list[Order]) -> tuple[list[str], int]:
     asked = orders[0].values["device"]
     if hardware.announce_device(asked) == "cpu":
         threads = max(t if isinstance(t := o.values["threads"], int) else 1 for o in orders)
-        fitting = memory.room("cpu") // max(footprint(order, "cpu") for order in orders)
+        fitting = memory.room("cpu") // max(order.need.beside_others("cpu") for order in orders)
         return ["cpu"] * max(1, min(fitting, hardware.free_cores() // threads)), 1
     devices = hardware.usable_gpus(asked)
     return devices, min(RUNS_PER_GPU, -(-len(orders) // len(devices)))

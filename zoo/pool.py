@@ -136,10 +136,10 @@ def start_seeds(configs: list[Config], out: Path | None, source: StoredRun | Non
         raise ZooError("A seed is given twice. Give each once.")
     for path in [out, *(out / name for name in names)] if out else []:
         folder.check_free(path)
-    need = placement.rehearse(configs[0], True, source)
+    found = placement.rehearse(configs[0], True, source)
     out = out or folder.new_folder(*launch.label(configs[0]))
-    orders: list[Order] = [
-        placement.checked(Order(c.flat(), out / name, name, source, codes=c.codes), need)
+    orders = [
+        Order(c.flat(), out / name, name, source, codes=configs[0].codes, **found)
         for c, name in zip(configs, names, strict=True)
     ]
     try:

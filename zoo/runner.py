@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -39,11 +40,15 @@ class Runner(Job):
         run = config.run
         self.instances = Instances(config, progress.say)
         inputs, actions = self.env.spaces.observation_size, self.env.spaces.action_size
-        stored = config.learner.buffer_size * (2 * inputs + actions + 2)
+        reserves = hasattr(config.agent_class, "reserve")
+        rows = min(config.learner.buffer_size, run.steps if reserves else math.inf)
+        stored = int(rows) * (2 * inputs + actions + 2)
         hardware.check_memory(config, inputs + actions, stored)
         self.agent = config.agent_class(
             inputs, actions, config.learner, seed=run.seed, device=run.device
         )
+        if reserves:
+            self.agent.reserve(run.steps)  # type: ignore[attr-defined]
         self.agent.observer = self.measure_intervention
         self.pace = Pace(run.warmup_steps, 0, run.replay_ratio)
         self.step = 0
@@ -84,9 +89,7 @@ class Runner(Job):
             self.log_intervention(self.unlogged, measured=True)
         self.clock = time.monotonic(), self.step, self.agent.updates
         while True:
-            for _ in range(self.pace.updates_by(self.step) - self.agent.updates):
-                self.agent.update()
-                self.pause()
+            self.update(self.pace.updates_by(self.step) - self.agent.updates)
             yield
             if self.reviewed < self.step:
                 self.review()

@@ -15,7 +15,6 @@ from . import console, memory, neighbours
 from .envs.environment import global_generators, set_global_generators
 from .errors import Interrupted, OutOfMemory, ZooError
 from .orders import Order, turns
-from .placement import footprint
 from .progress import Progress
 from .signals import Signals
 
@@ -49,11 +48,13 @@ def take_turns(orders: list[Order], signals: Signals) -> Iterator[tuple[Path, st
     room = memory.room(device) if len(orders) > 1 else 0
 
     def taken() -> int:
-        return sum(footprint(run.order, device) for run in active)
+        return sum(run.order.need.beside_others(device) for run in active)
 
     while active or (waiting and not signals.received):
         while waiting and not signals.received:
-            if active and taken() + footprint(waiting[0], device) > room:
+            if active and waiting[0].alone:
+                break
+            if active and taken() + waiting[0].need.beside_others(device) > room:
                 Progress().say(f"{device} has memory for {len(active)} runs. {len(waiting)} wait.")
                 break
             active.append(Run(waiting.popleft(), signals))
