@@ -9,6 +9,7 @@ import sysconfig
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, fx
@@ -19,6 +20,12 @@ from .shortcuts import shorten
 
 # Takes the graph's arguments, and gives a function that runs it on them.
 Binder = Callable[[list[Tensor]], Callable[[], object]]
+# Adam's numbers count as reads, and at the usual limit its pass over a weight would split in two.
+OPTIONS: dict[str, Any] = {"realize_reads_threshold": 10, "realize_acc_reads_threshold": 24}
+# The code between the kernels builds sooner at this level, and runs as fast.
+CPU_OPTIONS = OPTIONS | {"aot_inductor.compile_wrapper_opt_level": "Og"}
+# Choosing among reduction kernels by their speed would make results differ between runs.
+CUDA_OPTIONS = OPTIONS | {"deterministic": True}
 
 
 def missing_tool(device: torch.device) -> str | None:
@@ -43,8 +50,7 @@ def build_library(graph: fx.GraphModule, tensors: list[Tensor], stem: Path) -> P
         built = aoti_compile_and_package(
             torch.export.export(graph, tuple(tensors), dynamic_shapes=lengths),
             package_path=f"{folder}/update.pt2",
-            # The code between the kernels builds sooner at this level, and runs as fast.
-            inductor_configs={"aot_inductor.compile_wrapper_opt_level": "Og"},
+            inductor_configs=dict(CPU_OPTIONS),
         )
         return Path(built).replace(f"{stem}-{short_hash(Path(built).read_bytes())}.pt2")
 
@@ -71,7 +77,7 @@ def compile_for_cpu(graph: fx.GraphModule, tensors: list[Tensor]) -> Binder:
         for t, table in zip(tensors, tables(graph), strict=True)
     ]
     machine = torch.__version__, sorted(torch.cpu.get_capabilities().items())
-    key = repr((graph.code, layouts, machine, torch.get_num_threads()))
+    key = repr((graph.code, layouts, machine, torch.get_num_threads(), CPU_OPTIONS))
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "plasticity-zoo"
     stem = cache / f"update-{short_hash(key.encode())}"
     package = whole_library(stem) or build_library(graph, tensors, stem)
@@ -86,8 +92,7 @@ def compile_for_cpu(graph: fx.GraphModule, tensors: list[Tensor]) -> Binder:
 def compile_for_cuda(graph: fx.GraphModule, tensors: list[Tensor]) -> Binder:
     device = next(t.device for t in tensors if t.is_cuda)
     numbers = lift_numbers(graph, device)
-    # Choosing among reduction kernels by their speed would make results differ between runs.
-    kernels = torch.compile(graph, fullgraph=True, dynamic=False, options={"deterministic": True})
+    kernels = torch.compile(graph, fullgraph=True, dynamic=False, options=CUDA_OPTIONS)
     return lambda arguments: capture(kernels, [*arguments, numbers], device)
 
 

@@ -1,9 +1,11 @@
 """Python values as a call found them, to tell later whether the call would still do the same."""
 
 import dataclasses
+import gc
 import itertools
 import operator
-from collections import deque
+import types
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -17,6 +19,8 @@ IMMUTABLE = (
 )
 MUTABLE = dict, list, set, deque
 ABSENT = object()
+TensorGuards = torch._C._dynamo.guards.TensorGuards
+dict_version = torch._C._dynamo.guards.dict_version
 
 
 class Entry(NamedTuple):
@@ -33,13 +37,18 @@ class Entry(NamedTuple):
             return getattr(self.owner, self.key, ABSENT)
         return self.space.get(self.key, ABSENT)
 
+    def home(self) -> Any:
+        """The dictionary that must be written to for this to change, if there is one."""
+        of_class = isinstance(self.space, types.MappingProxyType)
+        return gc.get_referents(self.space)[0] if of_class else self.space
+
     def test(self, own: str) -> str:
-        """`now() is not value` as code, in which `own` + 0, 1 and 2 name owner, space and value."""
+        """`now() is not value` as code, in which `own` and a number name a field of this tuple."""
         if self.space is None:
-            return f"{own}0.{self.key} is not {own}2"
+            return f"{own}1.{self.key} is not {own}4"
         if self.value is ABSENT:
-            return f"{self.key!r} in {own}1"
-        return f"{own}1[{self.key!r}] is not {own}2"
+            return f"{self.key!r} in {own}2"
+        return f"{own}2[{self.key!r}] is not {own}4"
 
     def restore(self) -> None:
         if isinstance(self.space, dict) and self.value is ABSENT:
@@ -60,10 +69,12 @@ class Contents(NamedTuple):
     def now(self) -> tuple[Any, ...]:
         return flat(self.container)
 
+    def home(self) -> Any:
+        reorders = isinstance(self.container, OrderedDict) and len(self.value) > 2
+        return self.container if isinstance(self.container, dict) and not reorders else None
+
     def test(self, own: str) -> str:
-        if not self.value:
-            return f"{own}0"  # which is true once it holds something
-        return f"not identical(flat({own}0), {own}1)"
+        return f"not identical(flat({own}1), {own}2)"
 
     def restore(self) -> None:
         self.container.clear()
@@ -114,26 +125,36 @@ class Guards:
         self.tensors[tensor] = name, tensor.data, tensor.requires_grad
 
     def seal(self) -> None:
-        self.live, self.ordered = list(self.tensors), list(self.guards.values())
+        self.live = list(self.tensors)
         self.addresses = list(map(Tensor.data_ptr, self.live))
         # Shapes, strides, types and devices, and modes such as autocast.
-        self.layouts = torch._C._dynamo.guards.TensorGuards(
-            *self.live, dynamic_dims_sizes=None, dynamic_dims_strides=None
-        )
-        # As one expression with no loop, several hundred tests take a few microseconds.
+        self.layouts = TensorGuards(*self.live, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        homes = {
+            id(home): home for guard in self.guards.values() if (home := guard.home()) is not None
+        }
+        self.watch(list(homes.values()))
+
+    def watch(self, quiet: list[dict[Any, Any]]) -> None:
+        """Most dictionaries are never written to, which their versions show. The guards of all
+        else become one expression with no loop."""
+        self.quiet, self.versions = quiet, list(map(dict_version, quiet))
+        settled = set(map(id, quiet))
+        self.tested = [g for g in self.guards.values() if id(g.home()) not in settled]
         names: dict[str, Any] = {"flat": flat, "identical": identical}
-        for index, guard in enumerate(self.ordered):
-            parts = (guard.owner, guard.space) if isinstance(guard, Entry) else (guard.container,)
-            names |= {f"g{index}_{i}": part for i, part in enumerate((*parts, guard.value))}
-        tests = (guard.test(f"g{index}_") for index, guard in enumerate(self.ordered))
+        for index, guard in enumerate(self.tested):
+            names |= {f"g{index}_{i}": part for i, part in enumerate(guard)}
+        tests = (guard.test(f"g{index}_") for index, guard in enumerate(self.tested))
         self.differences: Callable[[], list[object]] = eval(f"lambda: [{', '.join(tests)}]", names)
 
     def changed(self) -> str | None:
         """The name of something that is no longer as it was. A tensor's contents do not count."""
+        if (versions := list(map(dict_version, self.quiet))) != self.versions:
+            unwritten = map(operator.eq, versions, self.versions)
+            self.watch(list(itertools.compress(self.quiet, unwritten)))
         try:
-            suspects: Iterable[Any] = itertools.compress(self.ordered, self.differences())
+            suspects: Iterable[Any] = itertools.compress(self.tested, self.differences())
         except (AttributeError, KeyError):  # Something was deleted.
-            suspects = self.ordered
+            suspects = self.tested
         for guard in suspects:
             if not self.same(guard.value, guard.now()):
                 return guard.name

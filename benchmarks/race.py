@@ -20,7 +20,7 @@ from zoo.export import write_export
 
 INTERFACES = "command", "Python", "export"
 BASE = {"hidden_units": 256, "batch_size": 256, "replay_ratio": 8, "warmup_steps": 500}
-ENDLESS = {"steps": 10**9, "eval_every": 10**9, "measured_interventions": 0}
+ENDLESS = {"steps": 10**9, "eval_every": 10**9, "measured_interventions": 0, "check_env": False}
 
 
 class Contestant:

@@ -85,7 +85,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for 
         ("activation: crelu\nadalin: true", "crelu"),
         ("layers: 3", "hidden_layers"),
         ("action_bounds: [1, -1]", "low below high"),
-        ("buffer_size: 1e13", "Lower buffer_size"),
+        ("buffer_size: 1e13\nsteps: 1e13", "Lower buffer_size"),
         ("hidden_units: 1e6", "Lower hidden_units"),
         ("seed: -1", "seed cannot be -1"),
         ("seed: 4294967296", "seed cannot be 4294967296"),
