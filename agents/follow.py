@@ -28,6 +28,8 @@ ATTRIBUTE_USES = {
     "DELETE_ATTR": "write",
 }
 UNFOLLOWED = {"IMPORT_NAME": "import", "LOAD_BUILD_CLASS": "class", "MATCH_CLASS": "match"}
+# What these do depends on their own caches, and their results do not.
+MACHINERY = "abc.", "importlib.", "torch._ops.", "typing.", "typing_extensions."
 PLAIN_DUNDERS = {"__call__", "__class__", "__dict__", "__getitem__", "__init__", "__name__"}
 
 
@@ -95,7 +97,7 @@ class Follower:
         if self.muted or code is nn.Module.__getattr__.__code__:
             return None
         frame.f_trace_lines = False
-        machinery = module.startswith(("importlib", "torch._ops")) or code in self.handlers
+        machinery = f"{module}.".startswith(MACHINERY) or code in self.handlers
         if machinery or code.co_name == "__torch_dispatch__":
             self.mute(True)
             return self.unmute

@@ -143,6 +143,15 @@ def test_resuming_without_a_compiler_says_so_and_keeps_the_setting(monkeypatch):
     assert "compile: true" in (run / "config.yaml").read_text()
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_only_a_compiled_run_is_inexact_under_another_version(compiled, uncompiled_graphs):
+    run = train(steps=12, compile=compiled)
+    state = saved(run)
+    del state["machine"]["plasticity-zoo"]
+    torch.save(state, run / "checkpoint.pt")
+    assert ("plasticity-zoo was 0.1.0" in cli("resume", run)) == compiled
+
+
 def test_resuming_a_finished_run_changes_nothing():
     run = train()
     shutil.copytree(run, "copy")

@@ -3,6 +3,7 @@
 import re
 import sys
 import warnings
+from importlib import metadata
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ from . import memory, neighbours
 from .agents import fast
 from .config import Config
 from .errors import ZooError
+
+ZOO = "plasticity-zoo"
 
 
 def gpus() -> dict[str, str]:
@@ -118,4 +121,5 @@ def describe(device: str) -> str:
 
 def fingerprint(config: Config) -> dict[str, Any]:
     """What must stay equal, beside the settings, for a resumed run to be bit-exact."""
-    return {"hardware": describe(config.run.device), "PyTorch": str(torch.__version__)}
+    versions = {"PyTorch": str(torch.__version__), ZOO: metadata.version(ZOO)}
+    return {"hardware": describe(config.run.device), **versions}

@@ -142,6 +142,9 @@ def inexact(job: Job, state: dict[str, Any]) -> str:
     before, now = (
         identity.settings_in(s["config"]) | s["machine"] for s in (state, job.identity())
     )
+    before.setdefault(hardware.ZOO, "0.1.0")
+    if not (before["compile"] and now["compile"]):  # Only compiled updates round by the version.
+        del now[hardware.ZOO]
     changed = [k for k in now if k not in identity.HARMLESS_KEYS and before.get(k) != now[k]]
     found = [f"{key} was {before.get(key)} and is {now[key]}" for key in changed]
     found += job.code.differences(state)
