@@ -49,7 +49,7 @@ class Adam:
         self.steps = torch.zeros(0)
         self.track(parameters)
         self.numbers = self.steps.new_zeros(9)
-        self.written: tuple[float | None, ...] = (None,) * 9
+        self._written: tuple[float | None, ...] = (None,) * 9
         self._factor = 1.0
         self.settings = self.given = settings
 
@@ -69,9 +69,9 @@ class Adam:
         for beta in (s.adam_beta1, s.adam_beta2):
             wanted += [beta, 1 - beta, math.log(beta) if beta else -math.inf]
         for index, number in enumerate(wanted):
-            if number != self.written[index]:
+            if number != self._written[index]:
                 self.numbers[index].fill_(number)
-        self.written = tuple(wanted)
+        self._written = tuple(wanted)
 
     def track(self, parameters: Iterable[tuple[str, Tensor]]) -> None:
         """Train the unfrozen ones of these named parameters. Known ones keep their state."""
@@ -121,11 +121,14 @@ class Adam:
 
     def state_dict(self) -> dict[str, Any]:
         changed = changes(self.given, self.settings, ADAM_KEYS)
+        changed |= {"factor": self._factor} if self._factor != 1 else {}
         return {**saved_form(self.state()), **({"changed settings": changed} if changed else {})}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         state = dict(state)
-        self.settings = replayed(self.given, state.pop("changed settings", {}))
+        changed = dict(state.pop("changed settings", {}))
+        self._factor = changed.pop("factor", 1.0)
+        self.settings = replayed(self.given, changed)
         if state.keys() != self.parameters.keys():  # Some were frozen or thawed during the run.
             self.track((name, self.offered[name]) for name in state)
         restored(self.state(), state, self.steps.device)

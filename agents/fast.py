@@ -88,13 +88,13 @@ class CompiledMethod:
     def build(self, method: Callable[[], None], device: torch.device) -> None:
         with undone() as log:
             graph, self.tensors = trace(method, log)
-            if overlap(self.tensors):
-                raise Untraceable("it uses two views of one tensor")
             self.low = any(
                 getattr(node.meta.get("val"), "dtype", None) in (torch.bfloat16, torch.float16)
                 for node in graph.graph.nodes
             )
             self.writes = log.wrote(self.tensors)
+            if overlap(itertools.compress(self.tensors, self.writes)):
+                raise Untraceable("it writes to a tensor of which it uses two views")
             build = compile_for_cuda if device.type == "cuda" else compile_for_cpu
             self.bind = build(graph, self.tensors)
             self.call = self.bind(self.tensors)

@@ -28,7 +28,7 @@ def check_operation(op: Any, args: Any) -> None:
     if torch.Tag.dynamic_output_shape in op.tags and masks:
         raise Untraceable(f"the shape of what {op} gives depends on the data")
     if op is aten.lift_fresh.default and args[0].ndim:  # Tensors in the list are read unseen.
-        raise Untraceable("it makes a tensor from a list, which belongs in `setup`")
+        raise Untraceable("it makes a tensor or an index from a list, which belongs in `setup`")
 
 
 class UndoLog(TorchDispatchMode):

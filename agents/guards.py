@@ -15,7 +15,7 @@ from torch import Tensor
 
 IMMUTABLE = (
     *(type(None), type(...), int, float, complex, str, bytes, range, np.number, np.bool_, np.ufunc),
-    *(torch.dtype, torch.device, torch.layout, torch.memory_format),
+    *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.Size),
 )
 MUTABLE = dict, list, set, deque
 ABSENT = object()
@@ -161,6 +161,9 @@ class Guards:
         if not self.layouts.check(*self.live):
             return "a tensor's shape, type or requires_grad, or autocast"
         return None
+
+    def cover(self, owner: object, key: str) -> bool:
+        return (id(vars(owner)), key) in self.guards
 
     def moved(self) -> bool:
         """Whether a tensor was given other memory, as by `weight.data = ...`."""

@@ -53,6 +53,11 @@ class Part:
     def state(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "name"}
 
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        device = next(self.network.parameters()).device
+        for name, saved in state.items():
+            setattr(self, name, restored(getattr(self, name, None), saved, device))
+
 
 class Probe(NamedTuple):
     """A batch of one network's inputs, and a function that gives its current loss on them."""
@@ -81,11 +86,19 @@ class Learner:
 
     settings: Settings
     # A loop that calls `prepare` after any code of the user's has run may set this. An update then
-    # skips the check of the compiled code's values.
+    # skips the check of the compiled code's values, unless the count of updates is one of them.
     undisturbed = False
     unsaved: tuple[str, ...] = (
         *("settings", "tensor_settings", "device", "seed", "observer", "on_fallback", "compiled"),
-        *("undisturbed", "_given", "_applied", "retraced_at", "_part_names", "_module_values"),
+        *(
+            "undisturbed",
+            "_given",
+            "_given_to_adam",
+            "_applied",
+            "retraced_at",
+            "_part_names",
+            "_module_values",
+        ),
     )
 
     def __init__(
@@ -129,6 +142,7 @@ class Learner:
         self.setup()
         self._find_parts()
         self._given = self.settings
+        self._given_to_adam = [optimizer.given for optimizer in self._optimizers()]
         self._module_values = ModuleValues(self._modules())
 
     # The algorithm supplies these four.
@@ -202,7 +216,7 @@ class Learner:
         if not self.compiled:  # Before the draws, so that its proof is on others than it has seen.
             self.prepare()
         self.draw()
-        if not self.undisturbed:
+        if not self.undisturbed or (self.compiled and self.compiled.guards.cover(self, "updates")):
             self.prepare()
         if self.settings.final_learning_rate is not None:
             self._decay_learning_rate()
@@ -304,6 +318,8 @@ class Learner:
 
     def state_dict(self) -> dict[str, Any]:
         self._check_compiled()  # After a resume, a change since the last update would not show.
+        for optimizer, given in zip(self._optimizers(), self._given_to_adam, strict=False):
+            optimizer.given = given  # A method may have put a new one in its place.
         state = {k: saved_form(v) for k, v in vars(self).items() if k not in self.unsaved}
         keys = [key for key in vars(self._given) if key != "compile"]
         optional = {

@@ -11,7 +11,6 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from .guards import IMMUTABLE, MUTABLE, Guards
@@ -109,7 +108,7 @@ class Reads:
     def reach(self, value: Any, name: str) -> Any:
         if not isinstance(value, IMMUTABLE) and id(value) not in self.known:
             if not is_safe(value):
-                random = isinstance(value, torch.Generator) or "rand" in name
+                random = "random" in name or name.endswith("generator")
                 why = "random numbers belong in `draw`" if random else "a graph cannot follow that"
                 raise Untraceable(f"it uses {name}, and {why}")
             self.known[id(value)] = value, name

@@ -1,5 +1,6 @@
 """Turns what an agent holds into nested dictionaries of named tensors, and back."""
 
+import contextlib
 import copy
 import dataclasses
 from collections import OrderedDict, deque
@@ -44,7 +45,7 @@ def saved_form(value: Any) -> Any:
 def restored(value: Any, saved: Any, device: torch.device) -> Any:
     """The inverse of `saved_form`. It writes into `value` where it can, and returns it."""
     match value, saved:
-        case Tensor(), Tensor() if value.shape == saved.shape:
+        case Tensor(), Tensor() if (value.shape, value.dtype) == (saved.shape, saved.dtype):
             value.copy_(saved)
         case _, {"numpy": Tensor() as tensor, "scalar": scalar}:
             if not isinstance(value, np.ndarray) or value.shape != tensor.shape:
@@ -103,21 +104,21 @@ class ModuleValues:
 
     @staticmethod
     def holders(modules: dict[str, nn.Module]) -> Iterator[tuple[str, object, dict[str, Any]]]:
-        kinds = int | float | str | Tensor | np.ndarray | np.generic | None
+        own = vars(nn.Module()).keys() - {"training"}
         for prefix, root in modules.items():
             for name, module in root.named_modules(prefix=prefix):
-                public = {k: v for k, v in vars(module).items() if not k.startswith("_")}
-                yield name, module, {k: v for k, v in public.items() if isinstance(v, kinds)}
+                yield name, module, {k: v for k, v in vars(module).items() if k not in own}
             for name, weight in root.named_parameters(prefix):
-                yield name, weight, {"requires_grad": weight.requires_grad}
+                yield name, weight, {"requires_grad": weight.requires_grad, **vars(weight)}
 
     def changes(self, modules: dict[str, nn.Module]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for name, holder, values in self.holders(modules):
             for key, value in values.items() if name in self.start else ():
                 start = self.start[name].get(key, getattr(type(holder), key, ...))
-                if isinstance(value, Tensor | np.ndarray) or value != start:
-                    found.setdefault(name, {})[key] = saved_form(value)
+                if value is not start or isinstance(value, Tensor | np.ndarray | list | dict):
+                    with contextlib.suppress(TypeError):  # a function, for example
+                        found[name] = {**found.get(name, {}), key: saved_form(value)}
         return found
 
     def load(self, modules: dict[str, nn.Module], changed: Any, device: torch.device) -> None:

@@ -1,5 +1,6 @@
 """With `compile`, a user's agent gives the result that it gives without."""
 
+import dataclasses
 import random
 import types
 import warnings
@@ -12,6 +13,8 @@ from torch import nn
 
 import zoo
 from zoo.agents import fast
+from zoo.agents.adam import Adam
+from zoo.agents.cbp import ContinualBackprop
 from zoo.agents.l2_init import L2Init
 from zoo.agents.method import Periodic
 from zoo.agents.sac import SAC
@@ -196,11 +199,37 @@ class ChangedByEachDraw(ChangedByEachStep):
         super().draw()
 
 
-@pytest.mark.parametrize("kind", [ChangedByEachStep, ChangedByEachDraw])
+class Decorated(ChangedByEachStep):
+    store = SAC.store
+
+    @torch.no_grad()
+    def draw(self):
+        self.scale = 1.0 + max(0, self.updates - 9)
+        super().draw()
+
+
+class ReadsTheCount(SAC):
+    def descend(self, part, loss):
+        super().descend(part, loss * (1 + self.updates))
+
+
+class ReadsTheClock(ContinualBackprop):
+    def descend(self, part, loss):
+        super().descend(part, loss * (1 + self.clock))
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        ChangedByEachStep,
+        ReadsTheCount,
+        *(pytest.param(k, marks=slow) for k in (ChangedByEachDraw, Decorated, ReadsTheClock)),
+    ],
+)
 def test_a_run_says_that_it_goes_on_uncompiled_and_has_the_eager_result(kind, capsys):
     settings = {"steps": 20, "replay_ratio": 3}
     ours, eager = (train(kind, compile=c, **settings) for c in (True, False))
-    assert capsys.readouterr().out.count("it reads self.scale") == 1
+    assert capsys.readouterr().out.count("it reads self.") == 1
     assert "compile: false" in (ours / "config.yaml").read_text()
     assert_same_run(ours, eager)
 
@@ -318,6 +347,53 @@ def test_frozen_layers_and_a_modules_attributes_survive_a_checkpoint():
     whole, resumed = make(Thawing, 7, period=5), make(Thawing, period=5)
     resumed.load_state_dict(whole.state_dict())
     assert not differing(*(tensors(advance(agent, 9)) for agent in (whole, resumed)))
+
+
+class Scattered(Periodic):
+    """Keeps its state on parts, layers and weights, and replaces its optimisers."""
+
+    def setup(self):
+        self.total = torch.tensor(0)
+
+    def reset(self, part):
+        layer, s = part.network[0], part.optimizer.settings
+        self.total = self.total + 0.3
+        for holder, key in (part, "count"), (layer, "_count"), (layer.bias, "count"):
+            setattr(holder, key, getattr(holder, key, 0) + 1)
+        layer.history = [*getattr(layer, "history", []), 1]
+        layer.bias.add_(0.01 * (part.count + layer._count + layer.bias.count + len(layer.history)))
+        layer.bias.add_(0.01 * self.total)
+        s = dataclasses.replace(s, learning_rate=2 * s.learning_rate)
+        part.optimizer = Adam(part.network.named_parameters(), s)
+        part.optimizer.scale_rate(0.5)
+
+
+def test_state_on_parts_layers_and_new_optimisers_resumes_exactly(capsys):
+    resumed = zoo.resume(train(Scattered, period=4, steps=20), steps=40, agent=Scattered)
+    assert_same_run(resumed, train(Scattered, period=4))
+    assert "No longer" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (lambda self, layer: layer.weight.register_hook(torch.neg), "actor.0 (it was"),
+        (lambda self, layer: setattr(layer, "activation", torch.tanh), "activation=tanh"),
+        (lambda self, layer: self.kept.update({layer.bias: 1}), "whose keys are tensors"),
+        (lambda self, layer: self.kept.update(a=torch.ones(())), "self.kept.a"),
+        (lambda self, layer: self.tensor_settings.discount.mul_(0.5), "tensor_settings.discount"),
+    ],
+)
+def test_a_resume_names_what_a_checkpoint_does_not_bring_back(change, named, capsys):
+    class Mine(Periodic):
+        def setup(self):
+            self.kept = dict.fromkeys("ab", torch.zeros(()))
+
+        def reset(self, part):
+            change(self, part.network[0])
+
+    zoo.resume(train(Mine, period=4, steps=20), agent=Mine)
+    assert named in capsys.readouterr().out.partition("No longer bit-exact")[2]
 
 
 class Doubling(SAC):

@@ -1,6 +1,9 @@
 """Decides whether a run's update is compiled, and how often its code's values are checked."""
 
+import inspect
 from typing import Any
+
+from .agents.learner import Learner
 
 UPDATES_THAT_REPAY_COMPILING = 5_000
 # All of an agent that runs between two updates of one step, but for an intervention
@@ -23,13 +26,23 @@ def is_worthwhile(agent_class: type, updates: int) -> bool:
     return updates >= UPDATES_THAT_REPAY_COMPILING and is_guarded(agent_class)
 
 
+def is_users(kind: type, member: Any) -> bool:
+    """In a subclass, or patched into one of our classes, perhaps under a decorator of PyTorch's."""
+    function = getattr(member, "fget", member)
+    layers = [function, inspect.unwrap(function)] if inspect.isfunction(function) else []
+    modules = [
+        kind.__module__,
+        *(getattr(f, "__globals__", {}).get("__name__", "") for f in layers),
+    ]
+    return not all(module.startswith(("zoo.", "torch.")) for module in modules)
+
+
 def users_members(agent_class: type) -> set[str]:
-    """The names that the user has defined, in a subclass or by patching one of ours."""
-    found = set()
-    for kind in agent_class.__mro__[:-1]:
-        for name, value in vars(kind).items():
-            namespace = getattr(getattr(value, "fget", value), "__globals__", {})
-            module = namespace.get("__name__", kind.__module__)
-            if not module.startswith(("zoo.", "torch.")):
-                found.add(name)
-    return found
+    kinds = agent_class.__mro__[:-1]
+    return {name for k in kinds for name, member in vars(k).items() if is_users(k, member)}
+
+
+def acts_between_updates(agent: Any) -> bool:
+    """Whether more runs there than `Learner.update`, which knows what it changes."""
+    kind = type(agent)
+    return kind.update is not Learner.update or bool(users_members(kind) & BETWEEN_UPDATES)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import torch
 
-from . import checkpoint, compiling, folder, hardware, measures, provenance, yamlfile
+from . import checkpoint, compiling, folder, hardware, leftovers, measures, provenance, yamlfile
 from .agents import AGENTS, METHOD_NAMES
 from .config import Config
 from .envs import EnvError
@@ -239,7 +239,7 @@ class Job:
         if compiling.is_guarded(self.agent):
             users = compiling.users_members(type(self.agent))
             self.agent.on_fallback = self.note_fallback
-            self.agent.undisturbed = not users & compiling.BETWEEN_UPDATES
+            self.agent.undisturbed = not (users and compiling.acts_between_updates(self.agent))
             self.rechecks = self.agent.undisturbed and bool(users)
 
     def note_fallback(self, message: str, code_changed: bool) -> None:
@@ -276,8 +276,11 @@ class Job:
             agent = self.agent.state_dict()
         except TypeError as error:
             raise ZooError(f"{self.config.agent} cannot be saved: {error}.") from error
-        retraced = {"retraced_at": getattr(self.agent, "retraced_at", None)}
-        return {**self.identity(), "agent": agent, **retraced, **self.own_state()}
+        beside = {
+            "retraced_at": getattr(self.agent, "retraced_at", None),
+            "outline": leftovers.outline(self.agent) if self.own_agent else {},
+        }
+        return {**self.identity(), "agent": agent, **beside, **self.own_state()}
 
     def identity(self) -> dict[str, Any]:
         return {

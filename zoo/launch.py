@@ -5,7 +5,17 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from . import catalog, compiling, continual, folder, hardware, identity, provenance, runner
+from . import (
+    catalog,
+    compiling,
+    continual,
+    folder,
+    hardware,
+    identity,
+    leftovers,
+    provenance,
+    runner,
+)
 from .agents.learner import seeded
 from .agents.sac import SAC
 from .config import Config, train_config, with_env_code
@@ -153,6 +163,8 @@ def inexact(job: Job, state: dict[str, Any]) -> str:
             f"the run had changed {', '.join(lost)}, and a checkpoint holds no globals or class "
             "attributes (keep such state on the agent, as self.name)"
         )
+    if job.own_agent and (lost := leftovers.lost(job.agent, state)):
+        found.append(f"the checkpoint does not bring back {', '.join(lost[:5])}")
     return "; ".join(found)
 
 

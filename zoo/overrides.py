@@ -64,7 +64,10 @@ def ignored(agent: type) -> tuple[list[str], list[str]]:
                 (changes if member in REPLACED else other).add(name)
         essential |= edited & {*ours(*NETWORKS)} if edited else set()
         # Another `Learner` may mean another version's export, in which these differ unedited.
-        (other if "Learner" in edited else essential).update(changes)
+        if "Learner" in edited:
+            other = {name for name in other if name not in built_in} | {"SAC and optimiser"}
+        else:
+            essential |= changes
     return sorted(essential), sorted(other)
 
 
