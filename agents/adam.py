@@ -60,9 +60,10 @@ class Adam:
     @settings.setter
     def settings(self, settings: AdamSettings) -> None:
         self._settings, self.decays = settings, settings.weight_decay > 0
-        self.scale_rate(self._factor)
+        self.decay_by(self._factor)
 
-    def scale_rate(self, factor: float) -> None:
+    def decay_by(self, factor: float) -> None:
+        """Multiplies the learning rate. A decay sets it before each step, so it is not saved."""
         s, self._factor = self._settings, factor
         rate = s.learning_rate * factor
         wanted = [rate, 1 - rate * s.weight_decay, s.adam_eps]
@@ -121,14 +122,11 @@ class Adam:
 
     def state_dict(self) -> dict[str, Any]:
         changed = changes(self.given, self.settings, ADAM_KEYS)
-        changed |= {"factor": self._factor} if self._factor != 1 else {}
         return {**saved_form(self.state()), **({"changed settings": changed} if changed else {})}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         state = dict(state)
-        changed = dict(state.pop("changed settings", {}))
-        self._factor = changed.pop("factor", 1.0)
-        self.settings = replayed(self.given, changed)
+        self.settings = replayed(self.given, state.pop("changed settings", {}))
         if state.keys() != self.parameters.keys():  # Some were frozen or thawed during the run.
             self.track((name, self.offered[name]) for name in state)
         restored(self.state(), state, self.steps.device)

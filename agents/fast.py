@@ -11,15 +11,13 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from .backends import compile_for_cpu, compile_for_cuda, missing_tool
 from .follow import Follower
 from .graphs import trace, undone
 from .guards import overlap
+from .proof import proven_call
 from .reads import Untraceable
-
-Tensors = list[Tensor]
 
 
 def best_precision(device: torch.device, batch_size: int, hidden_units: int) -> str:
@@ -37,21 +35,6 @@ def best_precision(device: torch.device, batch_size: int, hidden_units: int) -> 
 def useful_threads(batch_size: int, hidden_units: int) -> int:
     """A thread costs more than it does, unless it gets 2²¹ multiplications of each product."""
     return max(1, batch_size * hidden_units**2 // 2**21)
-
-
-def clones(tensors: Tensors) -> Tensors:
-    return [tensor.clone() for tensor in tensors]
-
-
-def copy_into(targets: Tensors, sources: Tensors) -> None:
-    for target, source in zip(targets, sources, strict=True):
-        target.copy_(source)
-
-
-def gap(first: Tensor, second: Tensor) -> float:
-    """Their distance. Where both hold NaN, or the same infinity, they are equal."""
-    first, second = (x.double().nan_to_num(1e50, 1e60, -1e60) for x in (first, second))
-    return float((first - second).norm())
 
 
 def cause(error: BaseException) -> str:
@@ -116,40 +99,4 @@ class CompiledMethod:
             self.call()
             return True
         self.used, state = True, list(itertools.compress(self.tensors, self.writes))
-        kept = start = clones(state)
-        try:
-            kept, ours = self.both_ways(eager, state)
-            # Adam's first step hides most of its arithmetic, so a second is tried as well.
-            agrees = self.agree(start, kept, ours) and self.agree(
-                ours, *self.both_ways(eager, state)
-            )
-            kept = ours if agrees else kept
-        finally:
-            copy_into(state, kept)
-        return agrees
-
-    def both_ways(self, eager: Callable[[], None], state: Tensors) -> tuple[Tensors, Tensors]:
-        start = clones(state)
-        with torch.enable_grad():
-            eager()
-        right = clones(state)
-        copy_into(state, start)
-        try:
-            self.call()
-        except RuntimeError:
-            return right, start
-        return right, clones(state)
-
-    def agree(self, start: Tensors, right: Tensors, ours: Tensors) -> bool:
-        return all(
-            gap(b, c) <= self.allowed(a, b) for a, b, c in zip(start, right, ours, strict=True)
-        )
-
-    def allowed(self, start: Tensor, right: Tensor) -> float:
-        """A share of the change, since a sample at the kink of a ReLU may fall on either side,
-        and the last bits of the value."""
-        of_change, of_value = (0.25 if right.is_cuda else 0.05, 1e-4) if self.low else (0.02, 1e-6)
-        size = float(right.double().nan_to_num(0, 0, 0).norm())
-        return (
-            of_change * gap(start.where(start.isfinite(), right), right) + of_value * size + 1e-12
-        )
+        return proven_call(self.call, eager, state, self.low)

@@ -152,7 +152,9 @@ class Guards:
             unwritten = map(operator.eq, versions, self.versions)
             self.watch(list(itertools.compress(self.quiet, unwritten)))
         try:
-            suspects: Iterable[Any] = itertools.compress(self.tested, self.differences())
+            suspects: Iterable[Entry | Contents] = itertools.compress(
+                self.tested, self.differences()
+            )
         except (AttributeError, KeyError):  # Something was deleted.
             suspects = self.tested
         for guard in suspects:

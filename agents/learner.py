@@ -1,9 +1,8 @@
 """What every learner has: networks with their optimisers, generators, and the methods' hooks."""
 
 import dataclasses
-import math
+import itertools
 import sys
-import types
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,11 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .adam import ADAM_KEYS, Adam, AdamSettings, flush
+from .adam import Adam, AdamSettings, flush
 from .bounds import Count, NonNegative
 from .fast import CompiledMethod, best_precision, cause
 from .networks import Network, NetworkSettings
 from .reads import Untraceable
+from .schedules import LiveSettings, decay_factor
 from .state import ModuleValues, changes, replayed, restored, saved_form
 
 Report = dict[str, float]
@@ -90,15 +90,7 @@ class Learner:
     undisturbed = False
     unsaved: tuple[str, ...] = (
         *("settings", "tensor_settings", "device", "seed", "observer", "on_fallback", "compiled"),
-        *(
-            "undisturbed",
-            "_given",
-            "_given_to_adam",
-            "_applied",
-            "retraced_at",
-            "_part_names",
-            "_module_values",
-        ),
+        *("undisturbed", "retraced_at", "_live", "_given", "_part_names", "_module_values"),
     )
 
     def __init__(
@@ -117,15 +109,8 @@ class Learner:
         if s.precision == "auto":
             best = best_precision(self.device, s.batch_size, s.hidden_units)
             s = dataclasses.replace(s, precision=best)
-        self.settings = self._applied = s
-        # Each numeric setting as a tensor, through which a compiled update follows its changes.
-        self.tensor_settings = types.SimpleNamespace(
-            **{
-                field.name: torch.tensor(value, dtype=torch.float64, device=device)
-                for field in dataclasses.fields(s)
-                if isinstance(value := getattr(s, field.name), float | int)
-            }
-        )
+        self.settings, self._live = s, LiveSettings(s, self.device)
+        self.tensor_settings = self._live.tensors
         # Interventions draw from their own stream, so methods share a history until they act.
         self.generator = seeded(seed, 0, device=self.device)
         self.reset_generator = seeded(seed, 1)
@@ -141,8 +126,8 @@ class Learner:
         self._find_parts()
         self.setup()
         self._find_parts()
-        self._given = self.settings
-        self._given_to_adam = [optimizer.given for optimizer in self._optimizers()]
+        # A checkpoint holds what differs from these: the learner's settings, then the optimisers'.
+        self._given = [self.settings, *(x.given for x in itertools.chain(*self._optimizers()))]
         self._module_values = ModuleValues(self._modules())
 
     # The algorithm supplies these four.
@@ -219,7 +204,8 @@ class Learner:
         if not self.undisturbed or (self.compiled and self.compiled.guards.cover(self, "updates")):
             self.prepare()
         if self.settings.final_learning_rate is not None:
-            self._decay_learning_rate()
+            for optimizer in itertools.chain(*self._optimizers()):
+                optimizer.decay_by(decay_factor(self.settings, self.updates))
         if not self.compiled:
             with torch.enable_grad():
                 self.step()
@@ -245,32 +231,18 @@ class Learner:
         self._apply_settings()
 
     def _apply_settings(self) -> None:
-        before, self._applied = vars(self._applied), self.settings
-        new = {key: value for key, value in vars(self.settings).items() if value != before[key]}
-        for key in new.keys() & vars(self.tensor_settings).keys():
-            getattr(self.tensor_settings, key).fill_(math.nan if new[key] is None else new[key])
-        shared = {key: new[key] for key in ADAM_KEYS if key in new}
-        for optimizer in self._optimizers() if shared else ():
-            own = dict(shared)
-            if all(optimizer is not part.optimizer for part in self.parts):
-                own.pop("weight_decay", None)  # It is for the networks alone.
-            optimizer.settings = dataclasses.replace(optimizer.settings, **own)
+        self._live.apply(self.settings, *self._optimizers())
 
-    def _optimizers(self) -> list[Adam]:
+    def _optimizers(self) -> tuple[list[Adam], list[Adam]]:
+        """Those of the networks, and the others."""
         others = [value for value in vars(self).values() if isinstance(value, Adam)]
-        return [*(part.optimizer for part in self.parts), *others]
-
-    def _decay_learning_rate(self) -> None:
-        s: Any = self.settings
-        done = min(1, self.updates / s.decay_updates)
-        for optimizer in self._optimizers():
-            optimizer.scale_rate(1 + done * (s.final_learning_rate / s.learning_rate - 1))
+        return [part.optimizer for part in self.parts], others
 
     # Compiling
 
     def prepare(self) -> None:
         """Compile now, if the settings ask for it, instead of at the next update."""
-        if self.settings is not self._applied:
+        if self.settings is not self._live.applied:
             self._apply_settings()
         self._check_compiled()
         if self.settings.compile and not self.compiled:
@@ -318,12 +290,15 @@ class Learner:
 
     def state_dict(self) -> dict[str, Any]:
         self._check_compiled()  # After a resume, a change since the last update would not show.
-        for optimizer, given in zip(self._optimizers(), self._given_to_adam, strict=False):
-            optimizer.given = given  # A method may have put a new one in its place.
+        given, *to_optimizers = self._given
+        for optimizer, own in zip(
+            itertools.chain(*self._optimizers()), to_optimizers, strict=False
+        ):
+            optimizer.given = own  # A method may have put a new one in its place.
         state = {k: saved_form(v) for k, v in vars(self).items() if k not in self.unsaved}
-        keys = [key for key in vars(self._given) if key != "compile"]
+        keys = [key for key in vars(given) if key != "compile"]
         optional = {
-            "changed settings": changes(self._given, self.settings, keys),
+            "changed settings": changes(given, self.settings, keys),
             "changed modules": self._module_values.changes(self._modules()),
         }
         state |= {key: value for key, value in optional.items() if value}
@@ -333,7 +308,7 @@ class Learner:
         """Take over the given attributes. Those that `state` leaves out stay as they are."""
         state = dict(state)
         stream = state.pop("generator", {}).get(self.device.type)
-        settings = replayed(self._given, state.pop("changed settings", {}))
+        settings = replayed(self._given[0], state.pop("changed settings", {}))
         self.change_settings(**vars(settings) | {"compile": self.settings.compile})
         self._module_values.load(self._modules(), state.pop("changed modules", {}), self.device)
         for name, saved in state.items():

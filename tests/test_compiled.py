@@ -1,6 +1,7 @@
 """The compiled update, on a CPU and as a CUDA graph."""
 
 import os
+import warnings
 import weakref
 from pathlib import Path
 
@@ -228,6 +229,27 @@ def test_a_damaged_library_in_the_cache_is_built_again(damage, tmp_path, monkeyp
     )
     agent = make(Small, 3, compile=True)
     assert agent.compiled and not differing(tensors(agent), expected)
+
+
+class Ramped(SAC):
+    """Its update reads a number in a dictionary, which first changes at update 6."""
+
+    def setup(self):
+        self.bonus = {"weight": 0.5}
+
+    def update(self):
+        self.bonus["weight"] = 0.5 * max(1, self.updates - 4)
+        super().update()
+
+    def learn(self):
+        self.latest.add_(self.bonus["weight"] * self.noise.sum())
+
+
+@pytest.mark.slow
+def test_a_changing_python_value_reaches_the_really_compiled_update():
+    with warnings.catch_warnings(action="ignore"):
+        compiled, eager = (make(Ramped, 10, compile=c) for c in (True, False))
+    torch.testing.assert_close(compiled.latest, eager.latest)
 
 
 def test_without_a_compiler_one_line_says_so_and_the_run_goes_on():

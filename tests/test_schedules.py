@@ -35,7 +35,7 @@ def test_adam_with_changing_settings_equals_pytorchs():
     for step in range(20):
         rate, eps, factor = 0.01 * (step + 1), 10.0**-step, 1 - step / 20
         adam.settings = dataclasses.replace(adam.settings, learning_rate=rate, adam_eps=eps)
-        adam.scale_rate(factor)
+        adam.decay_by(factor)
         reference.param_groups[0].update(lr=rate * factor, eps=eps)
         target = torch.randn(5, generator=generator)
         adam.step((ours - target).square().sum())

@@ -365,7 +365,6 @@ class Scattered(Periodic):
         layer.bias.add_(0.01 * self.total)
         s = dataclasses.replace(s, learning_rate=2 * s.learning_rate)
         part.optimizer = Adam(part.network.named_parameters(), s)
-        part.optimizer.scale_rate(0.5)
 
 
 def test_state_on_parts_layers_and_new_optimisers_resumes_exactly(capsys):

@@ -48,7 +48,7 @@ class Runner(Job):
             inputs, actions, config.learner, seed=run.seed, device=run.device
         )
         if reserves:
-            self.agent.reserve(run.steps)  # type: ignore[attr-defined]
+            self.agent.reserve(run.steps)
         self.agent.observer = self.measure_intervention
         self.pace = Pace(run.warmup_steps, 0, run.replay_ratio)
         self.step = 0
