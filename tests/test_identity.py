@@ -1,5 +1,6 @@
 """A run is tied to the user's code that made it, in sweeps, resumes and reports."""
 
+import importlib
 import json
 import os
 import shutil
@@ -186,6 +187,91 @@ def test_a_constant_that_a_script_sets_is_in_the_label():
     first = run()
     sys.modules["helper"].SCALE = 3
     assert labels(first, run(seed=1)) == {"mine.py": 1, "mine.py, helper.SCALE=3": 1}
+
+
+def imported(name, monkeypatch, cached=True):
+    monkeypatch.setattr(sys, "dont_write_bytecode", not cached)
+    monkeypatch.syspath_prepend(Path.cwd())
+    return importlib.import_module(name)
+
+
+@pytest.mark.parametrize("runs_before", [0, 1])
+def test_a_scripts_module_and_what_it_set_outlast_an_edit(runs_before, monkeypatch, capsys):
+    write(mine=agent(scale="helper.SCALE * helper.D['a'] * helper.D['b']"))
+    write(helper="SCALE = 1.0\nD = {'a': 1, 'b': 1}")
+    helper = imported("helper", monkeypatch)
+    helper.SCALE, helper.D["a"] = 2, 4
+    for _ in range(runs_before):
+        run()
+    edit("helper.py", "'b': 1", "'b': 16")
+    second = run()
+    assert "helper.py again. Still set: helper.SCALE=2, helper.D.a=4.\n" in capsys.readouterr().err
+    assert helper.D == {"a": 4, "b": 16}
+    helper.SCALE = 8
+    third = run()
+    assert torch.equal(rewards(third), 4 * rewards(second))
+    assert saved(third)["overrides"] == {"helper.SCALE": "8", "helper.D.a": "4"}
+    assert importlib.reload(helper).SCALE == 1
+
+
+def test_a_scripts_setting_outlasts_an_edit_that_fails(monkeypatch):
+    helper = imported("helper", monkeypatch)
+    first = run()
+    helper.SCALE = 2
+    write(helper="SCALE = 3\nraise ValueError('unfinished')")
+    with pytest.raises(zoo.ZooError, match="unfinished"):
+        run()
+    write(helper="SCALE = 4")
+    assert torch.equal(rewards(run()), 2 * rewards(first)) and sys.modules["helper"] is helper
+
+
+def test_a_new_file_that_python_did_not_cache_is_not_loaded_again(monkeypatch):
+    write(helper="SCALE = float(1)")
+    helper = imported("helper", monkeypatch, cached=False)
+    helper.SCALE = 0
+    assert not rewards(run()).any() and sys.modules["helper"] is helper
+
+
+CONFIG = """
+import dataclasses, enum, typing
+scale, SIZES, CFG = 1 / 2, [1, 2], dict(g=1, inner={"h": 1}, other=print, calls=0)
+CACHE, SEEN, LATER = {}, [], {"a": 1}
+LATER["a"] = 2
+class C: h = 1; total = 0
+@dataclasses.dataclass(slots=True)
+class Options: rate: float = 0.1; width: int = 1
+options = Options(width=2)
+class Kind(enum.Enum): A = 1
+class Pair(typing.NamedTuple): first: int = 1
+"""
+COPIES = "self.scale = self.h = helper.scale; CFG = {}; CFG['g'] = helper.CFG['g']"
+COUNTS = (
+    "type(helper.C()).total += 1; helper.CFG['calls'] += 1; "
+    "cache, seen = helper.CACHE, helper.SEEN; cache[len(cache)] = 1; seen.append(reward)"
+)
+
+
+def test_items_and_attributes_that_a_script_sets_are_recorded_and_a_runs_state_is_not(monkeypatch):
+    write(helper=CONFIG, mine=agent(inside=f"{COPIES}; {COUNTS}", scale=1))
+    helper = imported("helper", monkeypatch)
+    first, second = run(), run(seed=1)
+    assert labels(first, second) == {"mine.py": 2} and saved(second)["overrides"] == {}
+    helper.scale = helper.SIZES[0] = helper.CFG["g"] = helper.CFG["inner"]["new"] = 3
+    helper.C.h = helper.options.rate = 3
+    names = "scale", "CFG.g", "CFG.inner.new", "C.h", "options.rate"
+    expected = {f"helper.{name}": "3" for name in names} | {"helper.SIZES": "[3, 2]"}
+    assert saved(run())["overrides"] == expected
+    assert "helper.CFG.g was not set and is 3" in cli("resume", first, "--steps", 16)
+
+
+def test_a_counter_does_not_split_seeds_that_take_turns():
+    from zoo.worker import take_turns
+
+    write(helper=CONFIG, mine=agent(inside=COUNTS, scale=1))
+    configs = enumerate(experiment.load("study.yaml", {}).runs.values())
+    orders = [sweep.Order(c.flat(), Path(f"run{i}"), "", codes=c.codes) for i, c in configs]
+    assert set(dict(take_turns(orders, Signals())).values()) == {None}
+    assert saved("run0")["overrides"] == saved("run1")["overrides"] == {}
 
 
 @pytest.mark.parametrize("file", ["helper.py", "terrain.py"])

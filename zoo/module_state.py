@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from . import syntax
+from . import script_settings, syntax
 from .describe import Behaviour, Data, is_foreign
 from .functions import enclosed, uses
 from .sources import Code
@@ -53,13 +53,10 @@ def remember(module: ModuleType) -> None:
 def overrides(*codes: Code) -> dict[str, str]:
     """The constants of the user's modules that a script has set, as in `helper.SCALE = 2`."""
     sources = {name: source for code in codes for name, source in code.sources.items()}
-    assigned = {name for source in sources.values() for name in source.variables.assigned}
-    describe, found = Data(), {}
-    for module in sorted(sources.keys() & sys.modules.keys()):
-        for name, written in sources[module].variables.constants.items():
-            now = describe(vars(sys.modules[module]).get(name, written))
-            if name not in assigned and now != describe(written):
-                found[f"{module}.{name}"] = now
+    changed, found = script_settings.changed_by(sources), dict[str, str]()
+    for name in sorted(sources.keys() & sys.modules.keys()):
+        values = script_settings.constants(sys.modules[name], sources[name], changed)
+        found |= {script_settings.name_of(name, keys): Data()(v) for keys, v in values.items()}
     return found
 
 

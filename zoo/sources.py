@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from . import syntax
+from .variables import Variables, variables
 
 AGENT_FILE = "the agent's file"
 STANDARD_LIBRARY = sysconfig.get_path("stdlib"), f"{sys.base_prefix}/DLLs"
@@ -44,7 +45,7 @@ class Source:
         return analysed(self.text if self.is_python else b"")[1]
 
     @property
-    def variables(self) -> syntax.Variables:
+    def variables(self) -> Variables:
         return analysed(self.text if self.is_python else b"")[2]
 
 
@@ -78,11 +79,11 @@ def file_name(name: str, source: Source) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def analysed(text: bytes) -> tuple[str, syntax.Imports, syntax.Variables]:
+def analysed(text: bytes) -> tuple[str, syntax.Imports, Variables]:
     tree = syntax.parse(text)
     if tree is None:  # Python reports the fault, if the run ever imports this file.
         return syntax.short_hash(text), *analysed(b"")[1:]
-    return syntax.short_hash(syntax.meaning(tree)), syntax.imports(tree), syntax.variables(tree)
+    return syntax.short_hash(syntax.meaning(tree)), syntax.imports(tree), variables(tree)
 
 
 def is_library(module: str, file: str | None) -> bool:

@@ -1,11 +1,9 @@
 """Reads Python source without running it: what it means, and what it imports."""
 
 import ast
-import contextlib
 import hashlib
 import re
 import warnings
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -20,11 +18,6 @@ class Imports(NamedTuple):
     computed: set[str]  # the known start of each name that is only put together at run time
     files: set[str]  # .py files that it may load by their path
     extends_path: bool  # whether it touches sys.path
-
-
-class Variables(NamedTuple):
-    constants: dict[str, Any]  # the globals that get a number or a text, once
-    assigned: set[str]  # the attributes that it sets, on any object
 
 
 def short_hash(content: str | bytes) -> str:
@@ -110,21 +103,6 @@ def imports(tree: ast.Module) -> Imports:
                 extends_path = True
     files = {text for text in texts(tree) if text.endswith(".py")} if by_path else set()
     return Imports(names, computed, files, extends_path)
-
-
-def variables(tree: ast.Module) -> Variables:
-    stores = [n for n in ast.walk(tree) if isinstance(getattr(n, "ctx", None), ast.Store)]
-    counts = Counter(node.id for node in stores if isinstance(node, ast.Name))
-    constants = {}
-    for node in tree.body:
-        match node:
-            case (
-                ast.Assign(targets=[ast.Name(id=name)], value=ast.Constant() | ast.UnaryOp())
-                | ast.AnnAssign(target=ast.Name(id=name), value=ast.Constant() | ast.UnaryOp())
-            ) if counts[name] == 1:
-                with contextlib.suppress(ValueError):
-                    constants[name] = ast.literal_eval(node.value or "")
-    return Variables(constants, {node.attr for node in stores if isinstance(node, ast.Attribute)})
 
 
 def texts(tree: ast.AST) -> Iterator[str]:
