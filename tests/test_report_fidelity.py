@@ -18,6 +18,7 @@ from scipy.stats import trim_mean
 
 import zoo
 from zoo import plots
+from zoo.reports.curves import read_curves
 from zoo.reports.report import write_report
 
 HEADER = ["agent", "env", "seed", "step", "return"]
@@ -417,3 +418,10 @@ def test_memory_grows_with_the_seeds_and_not_with_their_square():
 
     (few, _), (many, seeds) = peak(50), peak(200)
     assert many < min(5 * few, 100e6) and seeds == [("200",)] * 2
+
+
+def test_a_seed_with_a_long_gap_does_not_pass_for_finished():
+    steps = {0: range(0, 1001, 100), 1: [0, 100, 600]}
+    lines = [f"A,e,{seed},{step},1" for seed in steps for step in steps[seed]]
+    Path("sparse.csv").write_text("\n".join(["agent,env,seed,step,return", *lines]))
+    assert [run.finished for run in read_curves(Path("sparse.csv"))] == [True, False]

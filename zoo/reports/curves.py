@@ -67,10 +67,14 @@ def parsed(path: Path, table: pd.DataFrame, kind: Kind, separator: str) -> pd.Da
     return table
 
 
-def reaches(steps: pd.Index, end: float) -> bool:
-    """Whether a curve lacks no point before `end`. Logs of whole episodes stop a little short."""
-    interval = np.diff(steps).max() if len(steps) > 1 else steps[0]
-    return bool(end - steps[-1] < interval or close(steps[-1], end))
+def earliest_end(rows: pd.DataFrame, x: str) -> float:
+    """A label's seed that gets beyond this lacks no point. Logs of whole episodes stop short.
+
+    The typical interval is the median by length, so that many short early episodes count little.
+    """
+    seeds = [np.unique(steps) for _, steps in rows.groupby("seed")[x]]
+    gaps = np.sort(np.concatenate([np.diff(s) if len(s) > 1 else s for s in seeds]))
+    return float(rows[x].max() - gaps[np.searchsorted(gaps.cumsum(), gaps.sum() / 2)])
 
 
 def runs_in(
@@ -78,14 +82,17 @@ def runs_in(
 ) -> list[Run]:
     table = parsed(path, cells, kind, separator)
     keys = Columns(path, table, kind, notes).settings()
-    ends = table.groupby([kind.agent, kind.task, *keys])[kind.x].transform("max")
+    labels = table.groupby([kind.agent, kind.task, *keys])
+    numbered = labels.ngroup()
+    ends = [(earliest_end(rows, kind.x), rows[kind.x].max()) for _, rows in labels]
     runs = []
     for _, unsorted in table.groupby([kind.agent, kind.task, "seed", *keys], sort=False):
         rows = unsorted.sort_values(kind.x)
         last, curve = rows.iloc[-1], rows.set_index(kind.x)[list(kind.measures)]
         settings = {key: setting(last[key]) for key in keys if last[key] and key != "source"}
         declared = last.get("finished", "").lower()
-        finished = FINISHED.get(declared, reaches(curve.index, ends[last.name]))
+        stop, (earliest, end) = curve.index[-1], ends[numbered[last.name]]
+        finished = FINISHED.get(declared, bool(stop > earliest or close(stop, end)))
         names = last[kind.agent], last[kind.task], last["seed"]
         source = f"{path.stem} {last['source']}".strip() if "source" in keys else path.stem
         runs.append(Run(kind, *names, settings, curve, finished, path, source))
