@@ -45,5 +45,13 @@ def habits(one: Environment, other: Environment, seed: int) -> list[Habit]:
         Habit.REMEMBERS: again.difference(ours[0]),
     }
     other.seeds_generator = True
-    found[Habit.SHARES_WORLD] = trial(one, seed).difference(trial(other, seed, neighbour=one))
-    return [habit for habit, difference in found.items() if difference]
+    # A count that all instances keep together may change the task during one test, but not all.
+    shares = all(disturbs(one, other, seed) for _ in range(3))
+    return [habit for habit, sign in (found | {Habit.SHARES_WORLD: shares}).items() if sign]
+
+
+def disturbs(one: Environment, other: Environment, seed: int) -> bool:
+    difference = trial(one, seed).difference(trial(other, seed, neighbour=one))
+    if difference:
+        trial(other, seed)  # The next test falls elsewhere in a short cycle.
+    return bool(difference)

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 from pathlib import Path
 
 import gymnasium as gym
@@ -147,3 +148,51 @@ def test_two_runs_in_one_process_do_not_share_a_world():
         with pytest.raises(zoo.ZooError, match="another run has it"):
             train("sac", "habit_envs:OneWorld-v0")
     assert rows(train("sac", "habit_envs:OneWorld-v0"))
+
+
+COUNTING = """
+import itertools, gymnasium as gym
+from habit_envs import Drift
+ENDED = {"episodes": 0}
+class Counting(Drift):
+    n, ticks = 0, itertools.count()
+    def reward(self):
+        return super().reward() * (-1) ** (%s)
+    def step(self, action):
+        %s
+        return super().step(action)
+gym.register("Counting-v0", Counting, max_episode_steps=5)
+"""
+COUNTS = {
+    "Counting.n": ("Counting.n > 60", "Counting.n += 1"),
+    "Counting.ticks": ("next(self.ticks) > 14", "pass"),
+    "ENDED": ("ENDED['episodes'] > 9", "ENDED['episodes'] += self.steps % 5 == 4"),
+}
+
+
+def counting(name):
+    """The environment, as a new process would import it."""
+    Path("counting.py").write_text(COUNTING % COUNTS[name])
+    sys.modules.pop("counting", None)
+    gym.registry.pop("Counting-v0", None)
+    return "counting:Counting-v0"
+
+
+@pytest.mark.parametrize("name", COUNTS)
+def test_spare_instances_do_not_advance_a_count_that_all_share(name):
+    assert f"keeps {name} in a global or on its class" in output(counting(name), "probed")
+    output(counting(name), "trusted", check_env=False)
+    assert_same_run("probed", "trusted")
+
+
+@pytest.mark.parametrize("stop", [20, 25])
+def test_a_resume_with_a_count_on_the_class_is_exact_or_names_it(stop):
+    output(counting("Counting.n"), "broken", steps=stop)
+    counting("Counting.n")
+    printed = cli("resume", "broken", "--steps", 60)
+    if stop == 25:  # An unbroken run does not evaluate there.
+        assert "bit-exact with an unbroken run, if the environment depends on Counting.n" in printed
+    else:
+        assert "bit-exact" not in printed
+        output(counting("Counting.n"), "whole", steps=60)
+        assert_same_run("whole", "broken")

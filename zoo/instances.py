@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from .config import Config
+from .env_globals import Globals
 from .envs import EnvError, probes, registry, replay
 from .envs.environment import FINITE, LEARNABLE, Environment, global_generators_kept
 from .envs.episodes import Episode, packed, unpacked
@@ -45,6 +46,10 @@ SCHEDULED = (
     "returns.csv and `zoo eval` may score another task, and TensorBoard's train/return has "
     "training's. If it only has a random generator of its own, draw from self.np_random instead"
 )
+SHARED = (
+    "the environment keeps {names} in a global or on its class, so evaluations change that for "
+    "training too. The run cannot check whether it is a schedule. {outcome}"
+)
 
 
 class Instances:
@@ -68,8 +73,13 @@ class Instances:
         self.evaluated: list[Episode] | None = None  # likewise, the history of `evaluation`
         self.schedule_note = ""
         self.after_fault = False
+        self.spares: list[Environment] = []
+        self.touched: dict[str, bool] = {}  # the globals that a spare changed, and if they are back
+        self.expected: dict[str, str] | None = None  # the changed globals at `earlier`
+        self.by_last_evaluation: list[str] = []  # changed by the one that only the run's end brings
         try:
             self.make()
+            self.globals = Globals(self.train.layers, config.env_code) if self.checked else None
             if self.checked and not self.single:
                 self.probe()
         except BaseException:
@@ -106,16 +116,35 @@ class Instances:
     def probe(self) -> None:
         """The spares stay open, because closing one may end what all instances depend on."""
         try:
-            habits = probes.habits(self.another(), self.another(), self.config.run.seed)
+            with self.without_trace():
+                for _ in range(2):
+                    self.spares.append(make_environment(self.config))
+                habits = probes.habits(self.spares[0], self.spares[1], self.config.run.seed)
             self.notes += [HABITS[habit] for habit in habits]
             self.single = Habit.SHARES_WORLD in habits
-            self.witness = None if Habit.UNREPEATABLE in habits else self.made[-1]
+            self.witness = None if Habit.UNREPEATABLE in habits else self.spares[1]
         except OldApi as error:
             raise ZooError(f"{self.config.task}: {error}") from error
         except (EnvError, ZooError) as error:  # If training meets it too, that names the step.
             self.notes.append(f"the environment's habits could not be checked. {error}")
         if self.single:
             self.make()
+        elif self.touched:
+            self.notes.append(self.give_up_witness())
+
+    def without_trace(self) -> contextlib.AbstractContextManager[None]:
+        """Around all that a spare does."""
+        return self.globals.kept(self.touched) if self.globals else contextlib.nullcontext()
+
+    def give_up_witness(self) -> str:
+        self.witness = None
+        outcome = "What its tests changed there was put back"
+        if left := sorted(name for name, is_back in self.touched.items() if not is_back):
+            outcome = f"Its tests changed {', '.join(left)} for good; check_env=false skips them"
+        return SHARED.format(names=", ".join(sorted(self.touched)), outcome=outcome)
+
+    def changed_globals(self) -> dict[str, str]:
+        return self.globals.changed(self.globals.at_start) if self.globals else {}
 
     def note(self, text: str) -> None:
         if text not in self.notes:
@@ -125,6 +154,9 @@ class Instances:
     def close(self) -> None:
         self.alone.discard(self)
         self.witness = None
+        while self.spares:
+            with contextlib.suppress(Exception, SystemExit), self.without_trace():
+                self.spares.pop().env.close()
         while self.made:
             with contextlib.suppress(Exception, SystemExit):  # It must not hide why the run ends.
                 self.made.pop().env.close()
@@ -146,16 +178,19 @@ class Instances:
     def compare(self, episode: Episode, whose: str, step: int) -> None:
         """Find out whether an instance has become another task than one that has played less."""
         if self.witness and not self.schedule_note:
-            with contextlib.suppress(EnvError), global_generators_kept():
-                if difference := self.witness.play_again(episode):
-                    self.schedule_note = SCHEDULED.format(
-                        step=step, whose=whose, difference=difference
-                    )
-                    self.note(self.schedule_note)
+            difference = ""
+            with contextlib.suppress(EnvError), global_generators_kept(), self.without_trace():
+                difference = self.witness.play_again(episode)
+            if self.touched:
+                self.note(self.give_up_witness())
+            elif difference:
+                self.schedule_note = SCHEDULED.format(step=step, whose=whose, difference=difference)
+                self.note(self.schedule_note)
 
     @contextlib.contextmanager
     def evaluating(self, step: int) -> Iterator[Environment]:
         """Gives the instance for it. An evaluation that is cut short is in no checkpoint."""
+        self.expected = before = self.changed_globals()
         if self.single:
             self.earlier = moment = Moment.of(self.train)
             self.train.limits = FINITE
@@ -170,7 +205,10 @@ class Instances:
             yield self.evaluation
             self.compare_training(step)
             self.compare(self.evaluation.episode, "evaluation", step)
-        self.earlier = self.evaluated = None
+        self.earlier = self.evaluated = self.expected = None
+        if step == self.config.run.steps and step % self.config.run.eval_every:
+            changes = self.changed_globals().items() ^ before.items()
+            self.by_last_evaluation = sorted({name for name, _ in changes})
 
     def start_anew(self, step: int) -> None:
         """With a new seed, or a generator that a replay cannot set would repeat its episodes."""
@@ -188,6 +226,8 @@ class Instances:
             "evaluated": packed(evaluated) if evaluated and not self.single else None,
             "after_fault": self.after_fault,
             "schedule_note": self.schedule_note,
+            "globals": self.changed_globals() if self.expected is None else self.expected,
+            "by_last_evaluation": self.by_last_evaluation,
         }
 
     def load_state_dict(self, state: dict[str, Any] | None) -> None:
@@ -196,6 +236,8 @@ class Instances:
             self.earlier = Moment.from_state(state)
             self.evaluated = unpacked(state["evaluated"]) if state.get("evaluated") else []
             self.after_fault = state.get("after_fault", False)
+            self.expected = state.get("globals", {})
+            self.by_last_evaluation = state.get("by_last_evaluation", [])
             self.schedule_note = state.get("schedule_note", "")
             if self.schedule_note and self.schedule_note not in self.notes:
                 self.notes.append(self.schedule_note)
@@ -220,11 +262,25 @@ class Instances:
             goes_on = self.replay_episode(moment, step)
         if moment:
             replay.restore_generators(self.train, moment, self.after_fault and goes_on)
+            self.compare_globals(step)
         return goes_on
+
+    def compare_globals(self, step: int) -> None:
+        """Each instance plays its history alone, while in the run they took turns."""
+        if self.globals and step < self.config.run.steps:
+            now = self.globals.digests()
+            other = {name for name, was in (self.expected or {}).items() if now.get(name) != was}
+            if names := sorted({*other, *self.by_last_evaluation}):
+                self.say(
+                    "No longer bit-exact with an unbroken run, if the environment depends on "
+                    f"{', '.join(names)}: there that global or class attribute has another value."
+                )
+            self.by_last_evaluation = []
 
     def arrived(self) -> None:
         """Until this call, a checkpoint keeps the moment that `enter` is on its way to."""
-        self.earlier, self.evaluated, self.after_fault = None, None, False
+        self.earlier = self.evaluated = self.expected = None
+        self.after_fault = False
 
     def replay_history(self, moment: Moment) -> bool:
         trained, evaluated = moment.history, [] if self.single else self.evaluated or []
