@@ -1,8 +1,11 @@
 """Finds environments by name, and makes them."""
 
 import contextlib
+import functools
 import importlib
 import re
+import runpy
+import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -10,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
 
 from . import EnvError
 from .faults import OLD_API, OLD_API_SIGNS, described, mujoco_mismatch
@@ -52,6 +56,38 @@ def canonical(name: str) -> str | None:
 def is_gymnasium_mujoco(name: str) -> bool:
     spec = gym.registry.get(name)
     return spec is not None and str(spec.entry_point).startswith("gymnasium.envs.mujoco")
+
+
+def is_as_shipped(spec: EnvSpec, package: str) -> bool:
+    """Whether an id is the doing of the installed package that has its entry point.
+
+    Gymnasium does not record who registered an id, so the package registers its own once more.
+    """
+    if package == "gymnasium":
+        return spec == gymnasiums_specs().get(spec.id)
+    return spec.id in ids_of(package)
+
+
+@functools.cache
+def gymnasiums_specs() -> dict[str, EnvSpec]:
+    present = dict(gym.registry)
+    gym.registry.clear()
+    try:
+        runpy.run_path(gym.envs.__file__)
+        return dict(gym.registry)
+    finally:
+        gym.registry.clear()
+        gym.registry.update(present)
+
+
+@functools.cache
+def ids_of(package: str) -> list[str]:
+    """In a new process, because an import has its effect only once."""
+    loaded = [name for name in (package, f"{package}.envs") if name in sys.modules]
+    script = f"import sys; sys.path[:] = {[*map(str, sys.path)]}; "
+    script += f"import {', '.join(['gymnasium', *loaded])}; print('', *gymnasium.registry)"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    return result.stdout.split()
 
 
 def is_bundled(layers: list[gym.Env[Any, Any]]) -> bool:

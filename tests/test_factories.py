@@ -84,6 +84,21 @@ def control_task(g, seed):
     return gym.make("dm_control/cartpole-balance-v0", task_kwargs={"time_limit": g / 100})
 
 
+def heavy_control_task(g, seed):
+    registry.control_tasks()
+    env = gym.make("dm_control/reacher-easy-v0", max_episode_steps=2)
+    env.unwrapped.physics.model.body_mass[:] *= g
+    env.reset(seed=seed)  # This moves the target, which is part of the model.
+    return env
+
+
+def registered(g, seed):
+    gym.registry.pop("Mine-v0", None)
+    entry = gym.spec("Pendulum-v1").entry_point
+    gym.register("Mine-v0", entry, max_episode_steps=2, kwargs={"g": g})
+    return "Mine-v0"
+
+
 def subclassed(g, seed):
     class Heavy(PendulumEnv):
         def step(self, action):
@@ -111,6 +126,8 @@ FACTORIES = {
     "attribute": lambda g, seed: lambda: changed_afterwards(g, seed),
     "simulator": lambda g, seed: lambda: heavy_hopper(g, seed),
     "class": subclassed,
+    "physics": lambda g, seed: lambda: heavy_control_task(g, seed),
+    "registered": registered,
     "control": lambda g, seed: lambda: control_task(g, seed),
 }
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
 from helpers import (
     ROOT,
@@ -31,6 +32,8 @@ from zoo import experiment, yamlfile
 from zoo.config import train_config
 from zoo.listing import packaged_names
 from zoo.orders import Order
+from zoo.reports.groups import pooled
+from zoo.reports.runs import read_run
 from zoo.signals import Signals
 from zoo.worker import take_turns
 
@@ -279,3 +282,52 @@ def test_ctrl_c_saves_every_run_on_ray():
 )
 def test_slurm_goes_on_after_a_killed_worker_and_a_requeue(command):
     assert re.search("Resuming at step [1-3][0-9] ", on_cluster("slurm", command))
+
+
+READER = """
+import pathlib, gymnasium as gym
+from toy_envs import Toy
+class Reader(Toy):
+    def __init__(self, task=None):
+        super().__init__()
+    def step(self, action):
+        with open("log.txt", "a") as log:
+            log.write(pathlib.Path("log.txt").read_text()[:1] + "x")
+        %s
+        return super().step(action)
+gym.register("Reader-v0", Reader, max_episode_steps=7)
+%s
+"""
+READ = "pathlib.Path('task' + '.xml').read_text()"
+READS = {
+    "step": (READ, "", {}),
+    "import": ("", READ, {}),
+    "model": ("", "MODEL = 'scene.xml'", {}),
+    "argument": ("", "", {"task": "task.xml"}),
+}
+
+
+@pytest.mark.parametrize("how", READS)
+def test_a_changed_data_file_is_named_and_keeps_runs_apart(how):
+    *code, kwargs = READS[how]
+    Path("reader.py").write_text(READER % tuple(code))
+    Path("scene.xml").write_text('<include file="task.xml"/>')
+    settings = {"env": "reader:Reader-v0", "env_kwargs": kwargs, "steps": 2, "check_env": False}
+    file = write(**settings)
+    ((place, _),) = experiment.load(file, {}).runs.items()
+
+    def edit(text):
+        Path("task.xml").write_text(text)
+        sys.modules.pop("reader", None)
+        gym.registry.pop("Reader-v0", None)
+
+    edit("1")
+    first = train(**settings, out=Path("runs/mine", place))
+    assert "1 are finished" in cli("sweep", file, "--dry-run")
+    runs = [first, train(**settings, seed=1)]
+    edit("2")
+    assert "task.xml has changed since" in refused("sweep", file)
+    runs.append(train(**settings, seed=2))
+    assert sorted(len(group.runs) for group in pooled([*map(read_run, runs)], [])) == [1, 2]
+    assert "task.xml has changed" in cli("resume", first, "--steps", 3)
+    assert len(pooled([*map(read_run, runs)], [])) == 3

@@ -104,7 +104,10 @@ class Behaviour(Data):
             case gym.Space() if is_foreign(type(value)):
                 return repr(value)
             # MuJoCo's working memory holds addresses, and each episode starts it anew.
-            case _ if isinstance(value, GENERATORS) or type(value).__name__ == "MjData":
+            case _ if type(value).__name__ == "MjData":
+                model = getattr(value, "_model", None)  # dm_control's physics has it only here.
+                return self(model) if model else "MjData"
+            case _ if isinstance(value, GENERATORS):
                 return type(value).__name__
             case ModuleType():
                 self.modules.add(value.__name__)

@@ -39,6 +39,7 @@ class Layer:
         self.given: dict[str, Any] = {}
         self.depth = 0  # of calls to its OWN_DOING
         self.settled: dict[str, str] = {}  # its attributes after the last of these
+        self.before_reset: dict[str, str] = {}  # descriptions of `given`
 
     def attributes(self) -> dict[str, str]:
         describe = Behaviour()
@@ -48,6 +49,16 @@ class Layer:
         for name, text in self.attributes().items():
             if self.settled.get(name) != text:
                 self.given[name] = vars(self.env)[name]
+
+    def described_given(self) -> dict[str, str]:
+        describe = Behaviour()
+        return {name: describe(value) for name, value in self.given.items()}
+
+    def settle(self) -> None:
+        """A reset may draw part of a simulator anew, which then counts as it was before."""
+        now = self.described_given() if self.before_reset else {}
+        self.given |= {name: was for name, was in self.before_reset.items() if now[name] != was}
+        self.settled = self.attributes()
 
 
 def arguments(frame: FrameType) -> dict[str, Any]:
@@ -73,10 +84,13 @@ def watched() -> Iterator[dict[int, Layer]]:
         layer = layers.setdefault(id(env), Layer(env))
         if event == "call" and not layer.depth:
             layer.note_changes()
-            layer.given |= arguments(frame) if code.co_name == "__init__" else {}
+            if code.co_name == "__init__":
+                layer.given |= arguments(frame)
+            else:
+                layer.before_reset = layer.described_given()
         layer.depth += 1 if event == "call" else -1
         if not layer.depth:
-            layer.settled = layer.attributes()
+            layer.settle()
 
     before: Any = sys.getprofile()
     sys.setprofile(watch)

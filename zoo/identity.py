@@ -6,13 +6,14 @@ from typing import Any
 
 from . import yamlfile
 from .config import Config
+from .data_files import DataFiles
 from .defaults import with_defaults
 from .module_state import SharedState, overrides
 from .settings import INCIDENTAL_KEYS, RECORDING_KEYS, digest
 from .sources import AGENT_FILE, Source
 
 CODE = "agent_code", "env_code"
-PARTS = *CODE, "env_arguments", "overrides"
+PARTS = *CODE, "env_arguments", "overrides", "data_files"
 RAW_HASH = "agent_file_sha256"
 # Results do not depend on these. The agent and the data count by their content.
 HARMLESS_KEYS = (*RECORDING_KEYS, "steps", "tasks", "data", "agent", "method")
@@ -75,6 +76,8 @@ def provenance_labels(provenance: Mapping[str, Any], values: Mapping[str, Any]) 
     for phase in provenance.get("earlier", []):
         other = other_results(settings_in(phase["config"]), values)
         other |= {key: value for key, value in labels(phase).items() if value != found.get(key)}
+        files = provenance.get("data_files", {})
+        other |= {k: v for k, v in phase.get("data_files", {}).items() if v != files.get(k)}
         named = (f"{key}={value}" for key, value in other.items())
         phases.append(" ".join([*named, f"until {phase['until']}"]))
     return found | ({"resumed_from": "; ".join(phases)} if phases else {})
@@ -87,12 +90,13 @@ class Identity:
         self.record = record(config) | {"overrides": overrides(*config.codes)}
         self.file = config.agent_code.sources.get(AGENT_FILE)
         self.shared = SharedState(config.agent_class, config.agent_code)
+        self.data = DataFiles(*config.codes, config.flat().get("env_kwargs", {}))
         # What made the run up to each resume that changed its code or its settings
         self.earlier: list[dict[str, Any]] = []
 
     def origin(self) -> dict[str, Any]:
         """The entries of provenance.json."""
-        return {**self.record, "earlier": self.earlier}
+        return {**self.record, "data_files": self.data.digests(), "earlier": self.earlier}
 
     def state(self) -> dict[str, Any]:
         """The entries of a checkpoint."""
@@ -102,6 +106,7 @@ class Identity:
         """How this code differs from a checkpoint's, in words."""
         names = {AGENT_FILE: f"{AGENT_FILE} {self.file.path.name}"} if self.file else {}
         found = [f"{names.get(name, name)} has changed" for name in edited(before, self.record)]
+        found += [f"{name} has changed" for name in self.data.edited(before.get("data_files", {}))]
         for part, owner in ("env_arguments", "the environment's "), ("overrides", ""):
             old, new = before.get(part, self.record[part]), self.record[part]
             for key in (key for key in old | new if old.get(key) != new.get(key)):

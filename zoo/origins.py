@@ -6,10 +6,12 @@ import weakref
 from pathlib import Path
 
 import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
 
-from . import factory
+from . import data_files, factory
 from .describe import behaviour, is_foreign
 from .envs.environment import global_generators_kept
+from .envs.registry import is_as_shipped
 from .pinning import held, pinned
 from .sources import AGENT_FILE, Code, Source, traced
 
@@ -19,6 +21,7 @@ from_files: weakref.WeakKeyDictionary[type, Code] = weakref.WeakKeyDictionary()
 
 
 def of_file(path: Path) -> Code:
+    data_files.listen()
     if code := held(str(path)):
         return code
     file = {AGENT_FILE: Source(path, path.read_bytes())}
@@ -48,6 +51,8 @@ def of_environment(name: str, agent: Code, seed: int) -> Code:
     if code := held(module):
         return code
     code = traced(Code(module, (*agent.folders, str(Path.cwd()))), [module], agent.sources)
+    if code.sources:
+        data_files.listen()
     if any(source.imports.extends_path for source in code.sources.values()):
         # Making the environment reports a failure, with its remedy.
         with pinned(agent, code), global_generators_kept(seed), contextlib.suppress(Exception):
@@ -62,14 +67,19 @@ def of_registered(name: str, agent: Code) -> Code:
     entry = spec and spec.entry_point
     if not spec or not entry:
         return Code()
-    module = entry.partition(":")[0] if isinstance(entry, str) else entry.__module__
-    if module in agent.sources or module.startswith("zoo_agent_"):
-        return Code()
+    inner = getattr(entry, "func", entry)  # of a partial
+    module = entry.partition(":")[0] if isinstance(entry, str) else inner.__module__
+    in_agent = module in agent.sources or module.startswith("zoo_agent_")
     with contextlib.suppress(Exception):  # Making the environment reports this too.
-        if module == "__main__" or traced(Code(), [module]).sources:
-            made = (
-                gym.envs.registration.load_env_creator(entry) if isinstance(entry, str) else entry
-            )
+        own = in_agent or module == "__main__" or traced(Code(), [module]).sources
+        if own or not is_as_shipped(spec, module.partition(".")[0]):
             given = {**spec.kwargs, "max_episode_steps": spec.max_episode_steps}
-            return factory.described([made], given)
+            for number, wrapper in enumerate(spec.additional_wrappers, 1):
+                given[f"wrapper{number}"] = wrapper.name
+                given |= {f"wrapper{number}.{k}": v for k, v in (wrapper.kwargs or {}).items()}
+            if in_agent:  # Its code is recorded with the agent's.
+                return Code(arguments=factory.described([], given).arguments)
+            entries = entry, *(wrapper.entry_point for wrapper in spec.additional_wrappers)
+            made = [load_env_creator(e) if isinstance(e, str) else e for e in entries]
+            return factory.described(made, given)
     return Code()

@@ -59,6 +59,17 @@ def read(folder: Path) -> dict[str, Any]:
         raise ZooError(f"{path} is damaged ({error}). Restore it, or delete it.") from error
 
 
+def note_data(folder: Path, code: Identity) -> None:
+    """Add the files that were first opened during the run, and drop those that it wrote."""
+    record = read(folder)
+    if "data_files" in record:
+        known = record["data_files"]
+        own = {code.data.name(Path(path)) for path, found in code.data.found.items() if not found}
+        files = {k: v for k, v in (code.data.digests() | known).items() if k not in own}
+        if files != known:
+            save(folder, record | {"data_files": files})
+
+
 def note_resume(folder: Path, code: Identity) -> None:
     """Reports open no checkpoint, so they learn here that a run went on as another."""
     record = read(folder)

@@ -6,11 +6,12 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
-from . import hardware, measures, yamlfile
+from . import hardware, measures, provenance, yamlfile
 from .catalog import Agent, Vector, load_agent
 from .config import Config
 from .envs import EnvError
@@ -39,6 +40,7 @@ class Runner(Job):
         super().__init__(config, progress)
         run = config.run
         self.instances = Instances(config, progress.say)
+        self.code.data.add_models(vars(self.env.layers[-1]), Path.cwd())
         inputs, actions = self.env.spaces.observation_size, self.env.spaces.action_size
         reserves = hasattr(config.agent_class, "reserve")
         rows = min(config.learner.buffer_size, run.steps if reserves else math.inf)
@@ -256,6 +258,11 @@ class Runner(Job):
             "last_return": self.last_return,
         }
 
+    def save(self) -> None:
+        if self.code.data.found:
+            provenance.note_data(self.path, self.code)
+        super().save()
+
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         check_spaces(state, self.env.spaces)
@@ -272,6 +279,7 @@ class Runner(Job):
 
     def close(self) -> None:
         self.instances.close()
+        self.code.data.close()
 
 
 def check_spaces(state: dict[str, Any], spaces: Any) -> None:

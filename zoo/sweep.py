@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from . import checkpoint, cluster, experiment, folder, identity, launch, pool
+from . import checkpoint, cluster, data_files, experiment, folder, identity, launch, pool
 from .config import Config
 from .defaults import with_defaults
 from .errors import Interrupted, ZooError
@@ -32,6 +32,11 @@ def status(path: Path, config: Config) -> str:
     other_code = "agent_code" in record and identity.edited(record, identity.record(config))
     if other_code or record.get("earlier"):
         raise ZooError(f"{path} was resumed with other code or other settings. {remedy}")
+    if edited := data_files.edited(record.get("data_files", {}), config.agent_code):
+        raise ZooError(
+            f"{', '.join(edited)} has changed since {path} read it. Change it back, or choose "
+            "another --out to train with the new data."
+        )
     try:
         state = checkpoint.load(path / folder.CHECKPOINT, buffer=False)
     except ZooError:

@@ -72,8 +72,19 @@ def xy(run: Run, measure: str) -> tuple[Scores, Scores]:
     return x[np.isfinite(y)], y[np.isfinite(y)]
 
 
+def name_edited_files(runs: list[Run]) -> None:
+    """Only a file with two versions parts runs, for seeds may well open different files."""
+    versions: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for run in runs:
+        for file, digest in run.files.items():
+            versions[run.task, file].add(digest)
+    for run in runs:
+        run.settings |= {f: d for f, d in run.files.items() if len(versions[run.task, f]) > 1}
+
+
 def pooled(runs: list[Run], notes: list[str]) -> list[Group]:
     """A seed that is there twice counts once, with the run that got furthest."""
+    name_edited_files(runs)
     spellings: dict[str, str] = {}
     pools: dict[Any, dict[str, Run]] = defaultdict(dict)
     for run in sorted(runs, key=lambda run: bool(run.source)):

@@ -43,6 +43,7 @@ class Run:
     source: str = ""  # the name of a CSV; empty for our own runs
     interventions: pd.DataFrame = field(default_factory=pd.DataFrame)
     plasticity: pd.DataFrame = field(default_factory=pd.DataFrame)
+    files: dict[str, str] = field(default_factory=dict)  # digests of the data files that it read
 
 
 def read_table(path: Path, needed: list[str]) -> pd.DataFrame:
@@ -70,7 +71,8 @@ def read_run(path: Path) -> Run:
     settings |= {"from": None} | stored.labels()
     if catalog.agent_file(agent):
         agent = Path(agent).name
-    if checksum := stored.provenance().get("data_checksum"):
+    record = stored.provenance()
+    if checksum := record.get("data_checksum"):
         settings["data"] = f"{checksum:08x}"
     curve = read_table(path / f"{kind.table}.csv", [kind.x, *kind.measures]).set_index(kind.x)
     return Run(
@@ -84,6 +86,7 @@ def read_run(path: Path) -> Run:
         origin=path,
         interventions=read_table(path / "interventions.csv", [kind.x]),
         plasticity=read_table(path / "plasticity.csv", [kind.x]),
+        files=record.get("data_files", {}),
     )
 
 
