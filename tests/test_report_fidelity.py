@@ -10,14 +10,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import yaml
 from helpers import ROOT, images, refused, train
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import trim_mean
 
 import zoo
-from zoo import plots
+from zoo import plots, yamlfile
 from zoo.reports.curves import read_curves
 from zoo.reports.report import write_report
 
@@ -67,9 +66,9 @@ def stored(name, curve, **changes):
     """A run as the first format stored it, with other settings and returns."""
     folder = Path("runs", name)
     folder.mkdir(parents=True)
-    values = yaml.safe_load((ROOT / "tests/stored/format1-cbp/config.yaml").read_text())
+    values = yamlfile.read(ROOT / "tests/stored/format1-cbp/config.yaml")
     values |= {"steps": max(curve), **changes}
-    (folder / "config.yaml").write_text(yaml.safe_dump(values, sort_keys=False))
+    (folder / "config.yaml").write_text(yamlfile.dump(values))
     lines = ["step,return", *(f"{step},{value}" for step, value in curve.items())]
     (folder / "returns.csv").write_text("\n".join(lines) + "\n")
     return folder
@@ -256,11 +255,11 @@ def test_a_run_from_before_a_setting_pools_with_its_default(supervised):
         first = zoo.train_continual("redo", "permuted-mnist", data=images(), tasks=1)
     else:
         first = train("redo", steps=1)
-    values = yaml.safe_load((first / "config.yaml").read_text())
+    values = yamlfile.read(first / "config.yaml")
     assert values.pop("adam_beta2") == 0.999 and values.pop("snapshot_every") == 0
     for seed, more in (1, {}), (2, {"adam_beta2": 0.9}):
         config = shutil.copytree(first, Path("runs", str(seed))) / "config.yaml"
-        config.write_text(yaml.safe_dump(values | {"seed": seed} | more))
+        config.write_text(yamlfile.dump(values | {"seed": seed} | more))
     assert cells(report("runs"), "method" if supervised else "agent", "seeds") == [
         ("redo, adam_beta2=0.9", "1"),
         ("redo, adam_beta2=0.999", "2"),
