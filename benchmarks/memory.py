@@ -29,6 +29,7 @@ def save(run: Path, size: int) -> str:
     with launch.started(config, run, Progress(quiet=True)) as job:
         turns = job.turns()
         next(turns)
+        job.agent.reserve(size)
         job.agent.buffer.rows.uniform_()
         job.agent.buffer.added = size
         next(turns)

@@ -128,7 +128,7 @@ def inside(agent: str) -> tuple[float, float, int]:
         extra = seconds_of(lambda: measures.plasticity(learner, 0)) * (run.steps // run.eval_every)
         if count := len(within(learner.schedule, 0, total)):
             extra += count * seconds_of(lambda: job.measure_intervention(learner.intervene_now))
-            episodes = seconds_of(lambda: job.returns(run.intervention_episodes))
+            episodes = seconds_of(job.brief_return)
             extra += 2 * min(count, run.measured_interventions) * episodes
         with FlopCounterMode(display=False) as counter:
             learner.update()
