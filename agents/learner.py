@@ -204,8 +204,9 @@ class Learner:
         if not self.undisturbed or (self.compiled and self.compiled.guards.cover(self, "updates")):
             self.prepare()
         if self.settings.final_learning_rate is not None:
+            factor = decay_factor(self.settings, self.updates)
             for optimizer in itertools.chain(*self._optimizers()):
-                optimizer.decay_by(decay_factor(self.settings, self.updates))
+                optimizer.decay_by(factor)
         if not self.compiled:
             with torch.enable_grad():
                 self.step()

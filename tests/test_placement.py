@@ -60,12 +60,12 @@ def test_runs_for_a_gpu_are_checked_without_using_it(monkeypatch):
     monkeypatch.setattr(pool, "run_locally", lambda orders: started.extend(orders))
     settings = {"device": "cuda", "buffer_size": 10**7, "steps": 10**7}
     orders, configs = orders_for(2, **settings)
-    pool.check(orders, configs, local=True)
+    placement.check(orders, configs, local=True)
     pool.start_seeds(list(configs.values()), Path("out"))
     row = 4 * (3 + 1 + 1 + 3 + 1)
     assert [o.need.parts["buffer_size"] for o in orders + started] == [row * 10**7] * 4
     with pytest.raises(zoo.ZooError, match=r"the GPU cuda has 1\.0 GB"):
-        pool.check(*orders_for(2, device="cuda", buffer_size=10**8, steps=10**8), local=True)
+        placement.check(*orders_for(2, device="cuda", buffer_size=10**8, steps=10**8), local=True)
 
 
 def needing(gigabytes, orders):
@@ -103,7 +103,7 @@ def test_runs_that_share_a_device_wait_for_its_memory(estimate, most, monkeypatc
 
 def test_runs_with_a_single_instance_go_one_after_the_other():
     orders, configs = orders_for(3, single_env=True)
-    pool.check(orders, configs, local=True)
+    placement.check(orders, configs, local=True)
     assert dict(worker.take_turns(orders, Signals())) == {o.folder: None for o in orders}
 
 

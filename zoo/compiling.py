@@ -42,7 +42,6 @@ def users_members(agent_class: type) -> set[str]:
     return {name for k in kinds for name, member in vars(k).items() if is_users(k, member)}
 
 
-def acts_between_updates(agent: Any) -> bool:
+def acts_between_updates(kind: Any, users: set[str]) -> bool:
     """Whether more runs there than `Learner.update`, which knows what it changes."""
-    kind = type(agent)
-    return kind.update is not Learner.update or bool(users_members(kind) & BETWEEN_UPDATES)
+    return kind.update is not Learner.update or bool(users & BETWEEN_UPDATES)

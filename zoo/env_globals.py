@@ -18,7 +18,7 @@ import numpy as np
 import torch
 
 from .describe import Behaviour, is_foreign
-from .functions import enclosed, uses
+from .functions import outer_variables
 from .module_state import at_import, digests, members
 from .sources import Code
 
@@ -44,10 +44,7 @@ class Globals:
     def variables(self) -> dict[str, Any]:
         found = [pair for kind in self.classes for pair in members(kind, f"{kind.__name__}.")]
         for function in self.functions:
-            chains, written, _ = uses(function.__code__)
-            visible = {**function.__globals__, **enclosed(function)}
-            for name in (written | {chain[0] for chain in chains}) & visible.keys():
-                kind = visible[name]
+            for name, kind in outer_variables(function).items():
                 own = isinstance(kind, type) and not is_foreign(kind)
                 found += members(kind, f"{name}.") if own else [(name, kind)]
         variables = dict(found)

@@ -84,6 +84,13 @@ def uses(code: CodeType) -> tuple[list[tuple[Any, ...]], set[str], set[str]]:
     return chains, written, imported
 
 
+def outer_variables(function: FunctionType) -> dict[str, Any]:
+    """The globals and enclosed variables that a function reads or writes."""
+    chains, written, _ = uses(function.__code__)
+    visible = {**function.__globals__, **enclosed(function)}
+    return {name: visible[name] for name in (written | {c[0] for c in chains}) & visible.keys()}
+
+
 def code_digest(code: CodeType) -> str:
     """By its source, which unlike bytecode is the same in every Python, if that is still there."""
     text = "".join(linecache.getlines(code.co_filename))

@@ -239,7 +239,8 @@ class Job:
         if compiling.is_guarded(self.agent):
             users = compiling.users_members(type(self.agent))
             self.agent.on_fallback = self.note_fallback
-            self.agent.undisturbed = not (users and compiling.acts_between_updates(self.agent))
+            busy = users and compiling.acts_between_updates(type(self.agent), users)
+            self.agent.undisturbed = not busy
             self.rechecks = self.agent.undisturbed and bool(users)
 
     def note_fallback(self, message: str, code_changed: bool) -> None:

@@ -10,7 +10,7 @@ import torch
 
 from . import script_settings, syntax
 from .describe import Behaviour, Data, is_foreign
-from .functions import enclosed, uses
+from .functions import enclosed, outer_variables
 from .sources import Code
 
 # The values that each of the user's modules had when it had been imported
@@ -85,10 +85,7 @@ class SharedState:
         for kind in self.classes:
             yield from members(kind, f"{kind.__name__}.")
         for function in self.functions:
-            chains, written, _ = uses(function.__code__)
-            visible = {**function.__globals__, **enclosed(function)}
-            for name in written & visible.keys() | {chain[0] for chain in chains} & visible.keys():
-                yield name, visible[name]
+            yield from outer_variables(function).items()
 
     def values(self) -> Iterator[tuple[str, str, str | None]]:
         """Each variable's name, and the digests of its value now and at first."""

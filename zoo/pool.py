@@ -14,7 +14,6 @@ from . import folder, hardware, launch, placement, watchdog
 from .config import Config
 from .errors import Interrupted, ZooError
 from .orders import Order
-from .placement import check as check
 from .progress import Progress
 from .signals import Signals
 from .stored import StoredRun

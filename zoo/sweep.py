@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from . import checkpoint, cluster, data_files, experiment, folder, identity, launch, pool
+from . import checkpoint, cluster, data_files, experiment, folder, identity, launch, placement, pool
 from .config import Config
 from .defaults import with_defaults
 from .errors import Interrupted, ZooError
@@ -87,7 +87,7 @@ def sweep(
         return
     carry_out = cluster.backend(on, options)
     folder.check_free(out)
-    pool.check(orders, runs, on == "local")
+    placement.check(orders, runs, on == "local")
     Progress().say(f"{plan.name}: {counts}. They are in {out}")
     try:
         failures = carry_out(orders, out) if orders else {}
