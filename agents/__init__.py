@@ -1,4 +1,4 @@
-"""The agents. Importing this package does not import PyTorch."""
+"""The learners and the methods. Importing this package does not import PyTorch."""
 
 import importlib
 from types import ModuleType
@@ -22,7 +22,7 @@ AGENTS = {
     "r3-new": Entry("r3", "R3New", "R3 toward one other draw of the weights"),
     "r3-redraw": Entry("r3", "R3Redraw", "R3 toward a new draw at every reset"),
     "r3-auto": Entry("r3_auto", "R3Auto", "our R3 with no β to tune: it moves as a budget allows"),
-    "adalin": Entry("adalin_sac", "AdaLinSAC", "activations with a learned linear term"),
+    "adalin": Entry("adalin_method", "AdaLinMethod", "activations with a learned linear term"),
     "layer-reset": Entry("layer_reset", "LayerReset", "resets the last layers"),
     "shrink-perturb": Entry("shrink_perturb", "ShrinkPerturb", "mixes in freshly drawn weights"),
     "l2-init": Entry("l2_init", "L2Init", "a penalty on the distance from the initial weights"),
@@ -38,6 +38,9 @@ METHOD_NAMES = {
     "injection-critic": "injection",
     "injection-both": "injection",
 }
+
+# Networks that take the place of a learner's own, as in `resnet18+redo`
+ARCHITECTURES = {"resnet18": Entry("nets.resnet", "ResNet18", "a ResNet-18 for small images")}
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -2,27 +2,19 @@
 
     f(x) = φ(x) + α · x · stopgrad(cos(π/2 · |φ′(x)| / L)),    L = max |φ′|
 
-It works in any model, and under any agent through the setting `adalin`.
-With SAC, as one file: `zoo export adalin -o adalin.py`.
+The module works in any model. The zoo's networks have it under the setting `adalin`.
 """
 
 import math
-from collections.abc import Callable
+from typing import Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
+
+from .core.settings import NetworkSettings
+from .nets.activations import BASES
 
 LEAK = 0.01
-
-BASES: dict[str, Callable[[Tensor], Tensor]] = {
-    "relu": torch.relu,
-    "leaky_relu": F.leaky_relu,
-    "tanh": torch.tanh,
-    "gelu": F.gelu,
-    "silu": F.silu,
-    "elu": F.elu,
-}
 
 
 def gate(x: Tensor, base: str) -> Tensor:
@@ -59,6 +51,14 @@ class AdaLin(nn.Module):
             raise ValueError(f"AdaLin has no base {base!r}. Choose from {', '.join(BASES)}.")
         self.base, self.dim = base, dim
         self.alpha = nn.Parameter(torch.rand(*stack, units))
+
+    @classmethod
+    def of(cls, s: NetworkSettings, units: int, dim: int, stack: tuple[int, ...] = ()) -> Self:
+        """As the settings describe it. Its layer's `redraw` sets α, from a run's generator."""
+        alphas = units if s.adalin_alpha in ("unit", "fixed") else 1
+        with torch.random.fork_rng(devices=[]):
+            module = cls(alphas, s.activation, dim=dim, stack=stack)
+        return module.requires_grad_(s.adalin_alpha != "fixed")
 
     def forward(self, x: Tensor) -> Tensor:
         alpha: Tensor = self.alpha

@@ -1,10 +1,8 @@
 """Continual backprop (Dohare et al., 2024): keep replacing the least useful mature units.
 
 A unit's utility is a running mean of |activation| · Σ|outgoing weights|.
-As one file: `zoo export cbp -o cbp.py`.
 """
 
-import contextlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,19 +10,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .bounds import Decay, Natural, Share
-from .learner import Part, Report
+from .core.part import Part
+from .core.recycle import recycle
+from .core.settings import Decay, Natural, Report, Share, setting
 from .method import Method
-from .networks import Layer
-from .recycle import outgoing, recycle
+from .nets.network import Layer
 
 
 class Ledger:
     """The utilities and ages of one hidden layer's units."""
 
     def __init__(self, layer: Layer) -> None:
-        self.utility = torch.zeros_like(layer.bias)
-        self.born = torch.zeros_like(layer.bias, dtype=torch.long)
+        self.utility = torch.zeros(*layer.stack, layer.units, device=layer.weight.device)
+        self.born = torch.zeros_like(self.utility, dtype=torch.long)
         # The same dates in order, on the host: counting the mature never waits for a GPU.
         self.birthdays = np.zeros(layer.units, np.int64)
         self.credit = np.zeros(1)  # replacements owed
@@ -52,46 +50,44 @@ class Ledger:
 class ContinualBackprop(Method):
     @dataclass(frozen=True, kw_only=True)
     class Settings(Method.Settings):
-        replacement_rate: Share = 1e-4  # of the mature units, at each update
-        maturity: Natural = 100  # updates for which a new unit is safe
-        utility_decay: Decay = 0.99
+        replacement_rate: Share = setting(1e-4, "of the mature units, at each update")
+        maturity: Natural = setting(100, "updates for which a new unit is safe")
+        utility_decay: Decay = setting(0.99, "of the running mean")
 
     settings: Settings
-    unsaved = (*Method.unsaved, "seen")
+    watches = True
 
     def setup(self) -> None:
-        self.ledgers = {p.name: [Ledger(x) for x in p.network.layers[:-1]] for p in self.chosen}
+        self.ledgers = {p.name: [Ledger(layer) for layer in self.treats(p)] for p in self.chosen}
         self.replaced = dict.fromkeys(self.ledgers, 0)
         self.clock = 0  # updates under this method, which in a branch are not all
-        self.seen: dict[str, dict[torch.nn.Module, tuple[Tensor, Tensor]]] = {}
 
-    def step(self) -> None:
-        with contextlib.ExitStack() as stack:
-            for part in self.chosen:
-                self.seen[part.name] = stack.enter_context(part.network.recording())
-            super().step()
-        self.seen.clear()
+    def treats(self, part: Part) -> list[Layer]:
+        return part.network.groups
 
-    def descend(self, part: Part, loss: Tensor) -> None:
-        super().descend(part, loss)
-        layers = part.network.layers
-        for index, ledger in enumerate(self.ledgers.get(part.name, [])):
-            layer = layers[index]
-            activity = layer.by_unit(self.seen[part.name][layer][1].detach()).abs().mean(-2)
-            columns = layers[index + 1].weight.detach().abs().sum(len(layer.stack), keepdim=True)
-            reach = outgoing(layer, columns).sum((-4, -3, -1))
-            ledger.utility.lerp_(activity * reach, 1 - self.tensor_settings.utility_decay)
+    def after_step(self, part: Part) -> None:
+        for layer, ledger in zip(self.treats(part), self.ledgers[part.name], strict=True):
+            axis = len(layer.stack)
+            activity = layer.by_unit(part.seen[layer][1]).abs().mean(-2)
+            reach = sum(
+                columns(weight.abs().sum(axis, keepdim=True)).flatten(axis + 1).sum(-1)
+                for weight, columns in part.network.readers(layer)
+            )
+            utility = (activity * reach).to(ledger.utility)
+            ledger.utility.lerp_(utility, 1 - self.tensor_settings.utility_decay)
 
-    def update(self) -> None:
-        super().update()
+    def after_update(self) -> None:
         self.clock += 1
+        s = self.settings
         for name, ledgers in self.ledgers.items():
-            owed = [ledger.owed(self.clock, self.settings) for ledger in ledgers]
+            owed = [ledger.owed(self.clock, s) for ledger in ledgers]
             if any(owed):
-                pairs = zip(ledgers, owed, strict=True)
-                masks = [ledger.retire(count, self.clock, self.settings) for ledger, count in pairs]
-                recycle(getattr(self, name), masks, self.reset_generator)
-                self.replaced[name] += sum(int(mask.sum()) for mask in masks)
+                [part] = (part for part in self.chosen if part.name == name)
+                due = zip(self.treats(part), ledgers, owed, strict=True)
+                masks = {
+                    x: ledger.retire(count, self.clock, s) for x, ledger, count in due if count
+                }
+                self.replaced[name] += recycle(part, masks, self.reset_generator)
 
     def counts(self) -> Report:
         return {f"{name}_replaced": count for name, count in self.replaced.items()}

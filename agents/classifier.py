@@ -1,53 +1,40 @@
-"""A classifier that takes the place of SAC under any agent, so that methods are written once."""
+"""The learner of the supervised benchmarks."""
 
-import dataclasses
-import functools
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .adam import Adam
-from .bounds import Count, Decay
-from .convolution import Convolution, Dropout
-from .learner import Learner, Part, Probe, Report, seeded
-from .networks import Layer, Network, hidden_stack
-
-# An agent's settings that mean nothing to a classifier.
-UNUSED = "discount buffer_size target_retention initial_temperature entropy_per_action"
-UNUSED += " period networks actor_budget"
-
-
-@dataclass(frozen=True, kw_only=True)
-class ClassifierSettings:
-    optimizer: Literal["adam", "sgd"] = "sgd"
-    conv_channels: tuple[Count, ...] = ()  # each is a convolution with 2 × 2 max pooling
-    kernel_size: Count = 5
-    dropout: Decay = 0.0  # of the last convolution's channels, and of the dense units
+from .core.adam import SGD, Adam
+from .core.learner import Learner
+from .core.part import Part, Probe
+from .core.seeds import seeded
+from .core.settings import Count, Decay, LearnerSettings, Report, setting
+from .method import Method
+from .nets.architecture import built
+from .nets.convolution import Convolution, Dropout
+from .nets.dense import Dense, hidden_stack, initialized
+from .nets.network import Network
 
 
-class SGD(Adam):
-    """Keeps Adam's layout with moments of zero, so that methods treat both alike."""
-
-    def changes(self, gradients: Iterable[Tensor]) -> Iterable[Tensor]:
-        return (self.numbers[0] * gradient for gradient in gradients)
-
-
-# At run time the base comes with the agent. That of an exported file is not our `Learner`.
-if TYPE_CHECKING:
-    Base = Learner
-else:
-    Base = object
-
-
-class Classifier(Base):
+class Classifier(Learner):
     """`shape` is that of one input, and `capacity` the size of the largest task."""
 
-    settings: Any
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(LearnerSettings):
+        batch_size: Count = setting(256, "samples in each update", "fixed")
+        optimizer: Literal["adam", "sgd"] = setting("sgd", "SGD has no momentum")
+        conv_channels: tuple[Count, ...] = setting(
+            (), "for each, a convolution with 2 × 2 max pooling", "shape"
+        )
+        kernel_size: Count = setting(5, "of the convolutions", "shape")
+        dropout: Decay = setting(0.0, "of the last channels and of the dense units", "shape")
+
+    settings: Settings
+    unsaved = ("shape", "capacity", "dropouts", "stored", "x", "y", "order", "cursor")
     stored = 0  # inputs in the current task
 
     def __init__(
@@ -61,27 +48,11 @@ class Classifier(Base):
         if device.type == "cuda":  # cuDNN's fastest gradients add in no fixed order.
             torch.backends.cudnn.deterministic = True
             torch.backends.cudnn.allow_tf32 = False  # `precision` alone says what is rounded.
-        modules: list[nn.Module] = []
-        shape = self.shape
-        for channels in s.conv_channels:
-            sides = [(side - s.kernel_size + 1) // 2 for side in shape[1:]]
-            if len(sides) != 2 or min(sides) < 1:
-                raise ValueError(
-                    f"inputs of shape {self.shape} do not fit {len(s.conv_channels)} convolutions "
-                    f"of size {s.kernel_size}. Lower kernel_size, or set conv_channels to []"
-                )
-            convolution = Convolution(shape[0], channels, s.kernel_size, s)
-            modules.append(convolution)
-            shape = convolution.outputs, *sides
         self.dropouts: list[tuple[Dropout, Tensor]] = []  # each with its uniform draws
-        modules += self.dropout(shape[0], 1, 1) if s.conv_channels else []
-        modules.append(nn.Flatten())
-        for layer in hidden_stack(math.prod(shape), s):
-            modules += [layer, *self.dropout(layer.outputs)]
-        network = Network(*modules, Layer(layer.outputs, action_size))
-        for layer in network.layers:
-            layer.gains = ()  # PyTorch's usual initial weights, instead of SAC's
-        network = network.initialize(s, generator).to(device)
+        if self.architecture:
+            network = built(self.architecture, self.shape, action_size, s, generator).to(device)
+        else:
+            network = self.plain_network(action_size, generator).to(device)
         optimizer = (Adam if s.optimizer == "adam" else SGD)(network.named_parameters(), s)
         self.classifier = Part("classifier", network, optimizer)
 
@@ -96,6 +67,29 @@ class Classifier(Base):
         self.correct = torch.zeros((), dtype=torch.long, device=device)  # so far in this task
         self.latest = torch.zeros((), device=device)
 
+    def plain_network(self, classes: int, generator: torch.Generator) -> Network:
+        s, shape = self.settings, self.shape
+        modules: list[nn.Module] = []
+        for channels in s.conv_channels:
+            sides = [(side - s.kernel_size + 1) // 2 for side in shape[1:]]
+            if len(sides) != 2 or min(sides) < 1:
+                raise ValueError(
+                    f"inputs of shape {self.shape} do not fit {len(s.conv_channels)} convolutions "
+                    f"of size {s.kernel_size}. Lower kernel_size, or set conv_channels to []"
+                )
+            convolution = Convolution(shape[0], channels, s.kernel_size, s)
+            modules.append(convolution)
+            shape = convolution.outputs, *sides
+        modules += self.dropout(shape[0], 1, 1) if s.conv_channels else []
+        modules.append(nn.Flatten())
+        for layer in hidden_stack(math.prod(shape), s):
+            modules += [layer, *self.dropout(layer.outputs)]
+        modules.append(Dense(layer.outputs, classes, None))
+        for module in modules:
+            if isinstance(module, Dense):
+                module.like_torch = True
+        return initialized(modules, s, generator)
+
     def dropout(self, *shape: int) -> list[Dropout]:
         if not self.settings.dropout:
             return []
@@ -103,14 +97,9 @@ class Classifier(Base):
         self.dropouts.append((Dropout(), uniform))
         return [self.dropouts[-1][0]]
 
-    @property
-    def schedule(self) -> range:
+    def due(self) -> list[Method]:
         """The runner intervenes between tasks."""
-        return range(0)
-
-    @property
-    def chosen(self) -> list[Part]:
-        return self.parts
+        return []
 
     def set_task(self, x: Tensor, y: Tensor) -> None:
         self.stored = len(y)
@@ -160,20 +149,3 @@ class Classifier(Base):
     def probe_rows(self, part: Part, rows: Tensor, generator: torch.Generator) -> Probe:
         x, y = self.x[rows.to(self.device)], self.y[rows.to(self.device)]
         return Probe(x, lambda: F.cross_entropy(part.network(x), y))
-
-
-@functools.cache
-def classifier_for(agent: Any) -> Any:
-    """A classifier with the method and the settings of this agent's class."""
-    fields = [f for f in dataclasses.fields(agent.Settings) if f.name in UNUSED.split()]
-    hidden: list[Any]
-    hidden = [(f.name, f.type, dataclasses.field(default=f.default, init=False)) for f in fields]
-    if agent.once:  # It comes before this task, counted from 1.
-        own = Literal["auto"] | Annotated[int, ">= 2"]
-        hidden.append(("injection_task", own, dataclasses.field(default="auto")))
-    settings = dataclasses.make_dataclass(
-        "Settings", hidden, bases=(agent.Settings, ClassifierSettings), frozen=True, kw_only=True
-    )
-    data = "shape", "capacity", "dropouts", "stored", "x", "y", "order", "cursor"
-    members = {"Settings": settings, "unsaved": (*agent.unsaved, *data)}
-    return type(f"{agent.__name__}Classifier", (Classifier, agent), members)

@@ -3,18 +3,17 @@
     head(h) = old(h) + (new(h) − copy(h))
 
 The head is the last hidden layer with the output layer. Only `new` and the encoder learn on.
-As one file: `zoo export injection-actor -o injection.py`, or with `-critic` or `-both`.
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Annotated, Literal
 
 from torch import Tensor, nn
 
-from .bounds import Count
-from .learner import Part
-from .method import Periodic
-from .networks import Network
+from .core.part import Part
+from .core.settings import Count, setting
+from .method import Method, Periodic
+from .nets.network import Layer, Network
 
 
 class InjectedHead(nn.Module):
@@ -49,29 +48,37 @@ def inject(part: Part, draw: Network) -> None:
 class InjectionBoth(Periodic):
     @dataclass(frozen=True, kw_only=True)
     class Settings(Periodic.Settings):
-        hidden_layers: Count = 3
-
-        def __post_init__(self) -> None:
-            super().__post_init__()
-            if self.adalin_alpha == "network":
-                raise ValueError("injection cannot freeze part of adalin_alpha=network: use layer")
+        hidden_layers: Count = 3  # the learner's own setting, with another default
+        injection_task: Literal["auto"] | Annotated[int, ">= 2"] = setting(
+            "auto", "it comes before this task; by default the second half's first", "supervised"
+        )
 
     settings: Settings
     once = True
+
+    def setup(self) -> None:
+        if any(part.network.splits_a_parameter(self.treats(part)) for part in self.chosen):
+            raise ValueError("injection cannot freeze part of adalin_alpha=network: use layer")
 
     @property
     def schedule(self) -> range:
         return super().schedule[:1]
 
+    def treats(self, part: Part) -> list[Layer]:
+        return part.network.tail(2)
+
     def reset(self, part: Part) -> None:
         if not isinstance(part.network[-1], InjectedHead):
             inject(part, head_of(part.network).fresh(self.reset_generator))
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        for part in self.parts:
-            if any(".new." in name for name in state[part.name]["network"]):
-                self.reset(part)  # for the shapes; the values are about to be replaced
-        super().load_state_dict(state)
+    def reshape(self, part: Part, names: list[str]) -> None:
+        if any(".new." in name for name in names):
+            self.reset(part)
+
+    def objection(self, other: Method, together: bool) -> str | None:
+        if "adalin" in vars(other.settings):
+            return None
+        return "an injection freezes the layers that the other works on. Give them other `networks`"
 
 
 class InjectionActor(InjectionBoth):

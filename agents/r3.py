@@ -1,7 +1,6 @@
 """Ridge Regression Reset, R3 (Jain, Martius and Vlastelica).
 
 A layer moves as near to a reference as it can while it keeps its outputs on recent inputs.
-As one file: `zoo export r3-init -o r3.py`, or `r3-new`, or `r3-redraw`.
 """
 
 import math
@@ -12,71 +11,72 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from .bounds import Count, NonNegative
-from .learner import Part, Report
-from .method import Periodic
-from .networks import Layer, Network
+from .core.part import Part
+from .core.settings import Count, NonNegative, Report, setting
+from .method import Method, Periodic
+from .nets.convolution import patches
+from .nets.network import Layer, Network
 
 RIDGE = 1e-6  # keeps the problem well posed at β = 0 with dead inputs
+Affine = Layer | nn.Linear | nn.Conv1d | nn.Conv2d
 
 
-def with_bias(layer: nn.Linear | Layer) -> Tensor:
-    """A layer's weights in float64, with the bias as one more column."""
-    columns = [layer.weight] if layer.bias is None else [layer.weight, layer.bias.unsqueeze(-1)]
-    return torch.cat(columns, -1).double()
+class R3Init(Periodic):
+    """R3 toward the initial weights."""
 
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(Periodic.Settings):
+        period: Count = 51_200
+        beta: NonNegative = setting(1.0, "β, the pull toward the reference")
+        reset_batch_size: Count = setting(2048, "samples for X")
+        layers: Count = setting(1, "how many hidden layers are reset, counted from the last")
+        reset_optimizer: bool = setting(False, "also clear the optimiser's state for those")
+        reset_targets: bool = setting(False, "also copy those to the target critics")
 
-def assign(layer: nn.Linear | Layer, weights: Tensor) -> None:
-    """The inverse of `with_bias`, in place."""
-    layer.weight.copy_(weights[..., : layer.weight.shape[-1]])
-    if layer.bias is not None:
-        layer.bias.copy_(weights[..., -1])
+    settings: Settings
+    ridge = True
 
+    def setup(self) -> None:
+        for part in self.chosen:
+            if self.treats(part) == part.network.features(self.settings.layers - 1):
+                raise ValueError("layers is more than the network's hidden_layers")
 
-def ridge_reset(
-    layer: nn.Linear | Layer,
-    reference: nn.Linear | Layer | Tensor,
-    inputs: Tensor,
-    beta: float = 1.0,
-) -> float:
-    """Set `layer`, in place, to the W that minimises mean ‖Wc x − W x‖² + β ‖Wr − W‖² + 1e-6 ‖W‖².
+    def treats(self, part: Part) -> list[Layer]:
+        return part.network.features(self.settings.layers)
 
-        W = (Wc X + β Wr) (X + (β + 1e-6) I)⁻¹,    X = mean x xᵀ
+    def reference(self, part: Part) -> Network:
+        return part.initial
 
-    Wc is the layer now, and Wr is `reference` scaled to the norm of Wc. The reference is a layer
-    of the same shape, or a weight matrix with or without the bias as its last column. `inputs`
-    is (..., layer inputs). Returns the share of the way to Wr that the weights moved.
-    """
-    if not 0 <= beta < math.inf:
-        raise ValueError(f"beta must be finite and at least 0, not {beta}")
-    return ridge_path(layer, reference, inputs)(beta)
+    def reset(self, part: Part) -> Report:
+        s, reference, layers = self.settings, self.reference(part), self.treats(part)
+        seen = part.network.record(self.probe(part, s.reset_batch_size).inputs)
+        moved = 0.0
+        for layer in layers:
+            goal = with_bias(part.network.twin(layer, reference))
+            moved += ridge_path(layer, goal, layer.patches(seen[layer][0]))(s.beta)
+            if s.reset_optimizer:
+                part.optimizer.forget([layer.weight, layer.bias])
+        if s.reset_targets:
+            part.copy_to_target(layers)
+        return {"share_moved": moved / len(layers)}
+
+    def objection(self, other: Method, together: bool) -> str | None:
+        return one_ridge(other)
 
 
 @torch.no_grad()
 def ridge_path(
-    layer: nn.Linear | Layer,
-    reference: nn.Linear | Layer | Tensor,
-    inputs: Tensor,
-    rescale: bool = True,
+    layer: Affine, goal: Tensor, x: Tensor, rescale: bool = True
 ) -> Callable[[float], float]:
-    """`ridge_reset` as a function of β. Every call starts from the weights of this moment.
+    """A function of β that sets `layer` to W, and gives the share of the way to Wr that it moved.
 
-    Without `rescale`, Wr is the reference at its own norm.
+        W = (Wc X + β Wr) (X + (β + 1e-6) I)⁻¹,    X = mean x xᵀ
+
+    This minimises mean ‖Wc x − W x‖² + β ‖Wr − W‖² + 1e-6 ‖W‖². Wc is the layer at this moment,
+    and Wr is `goal`, with `rescale` at the norm of Wc.
     """
     current = with_bias(layer)
-    goal = (reference if isinstance(reference, Tensor) else with_bias(reference)).to(current)
-    if goal.shape == layer.weight.shape:
-        goal = F.pad(goal, (0, current.shape[-1] - goal.shape[-1]))
-    if goal.shape != current.shape or inputs.shape[-1] != layer.weight.shape[-1]:
-        raise ValueError(
-            f"a reference of shape {tuple(goal.shape)} and inputs of shape {tuple(inputs.shape)} "
-            f"do not fit weights of shape {tuple(layer.weight.shape)}"
-        )
-
-    x = inputs.to(current)
-    x = x.reshape(-1, x.shape[-1]) if current.ndim == 2 else x
-    x = x if layer.bias is None else F.pad(x, (0, 1), value=1)
-    moment = x.mT @ x / x.shape[-2]
+    moment = second_moment(x, layer)
     if rescale:
         now, own = (weights.norm(dim=(-2, -1), keepdim=True) for weights in (current, goal))
         goal = goal * now / own
@@ -96,46 +96,63 @@ def ridge_path(
     return move
 
 
-class R3Init(Periodic):
-    """R3 toward the initial weights."""
+def second_moment(x: Tensor, layer: Affine) -> Tensor:
+    """mean x xᵀ in float64, with a 1 appended to x if the layer has a bias."""
+    x = x if getattr(layer, "stack", ()) else x.reshape(-1, x.shape[-1])
+    total: Tensor | int = 0
+    for piece in x.split(2**16, -2):  # A convolution's patches are many.
+        piece = F.pad(piece.double(), (0, int(layer.bias is not None)), value=1)
+        total = total + piece.mT @ piece
+    return torch.as_tensor(total) / x.shape[-2]
 
-    @dataclass(frozen=True, kw_only=True)
-    class Settings(Periodic.Settings):
-        period: Count = 51_200
-        beta: NonNegative = 1.0  # the pull toward the reference
-        reset_batch_size: Count = 2048  # samples for X
-        layers: Count = 1  # how many hidden layers are reset, counted from the last
-        reset_optimizer: bool = False  # also clear Adam's state for those layers
-        reset_targets: bool = False  # also copy those layers to the target critics
 
-        def __post_init__(self) -> None:
-            super().__post_init__()
-            if self.layers > self.hidden_layers:
-                raise ValueError(f"layers is more than the {self.hidden_layers} hidden_layers")
+def with_bias(layer: Affine) -> Tensor:
+    """A layer's weights in float64, with a row for each unit and the bias as its last column."""
+    rows = layer.weight.flatten(len(getattr(layer, "stack", ())) + 1)
+    return torch.cat([rows] if layer.bias is None else [rows, layer.bias[..., None]], -1).double()
 
-    settings: Settings
 
-    def reference(self, part: Part) -> Network:
-        return part.initial
+def assign(layer: Affine, weights: Tensor) -> None:
+    """The inverse of `with_bias`, in place."""
+    if layer.bias is not None:
+        layer.bias.copy_(weights[..., -1])
+        weights = weights[..., :-1]
+    layer.weight.copy_(weights.reshape(layer.weight.shape))
 
-    def reset(self, part: Part) -> Report:
-        s, reference = self.settings, self.reference(part)
-        seen = part.network.record(self.probe(part, s.reset_batch_size).inputs)
-        moved = 0.0
-        for index in range(-1 - s.layers, -1):
-            layer = part.network.layers[index]
-            moved += ridge_reset(layer, reference.layers[index], seen[layer][0], s.beta)
-            if s.reset_optimizer:
-                part.optimizer.forget([layer.weight, layer.bias])
-            if s.reset_targets:
-                part.copy_to_target(index)
-        return {"share_moved": moved / s.layers}
+
+def ridge_reset(
+    layer: Affine, reference: Affine | Tensor, inputs: Tensor, beta: float = 1.0
+) -> float:
+    """R3 on one layer of any model, in place. Returns the share of the way that it moved.
+
+    The reference is a layer of the same shape, or a weight matrix with or without the bias as its
+    last column. `inputs` is a batch of what the layer reads.
+    """
+    if not 0 <= beta < math.inf:
+        raise ValueError(f"beta must be finite and at least 0, not {beta}")
+    current, has_bias = with_bias(layer).detach(), int(layer.bias is not None)
+    goal = (reference if isinstance(reference, Tensor) else with_bias(reference)).to(current)
+    if goal.shape == layer.weight.shape:
+        goal = F.pad(goal.reshape(*current.shape[:-1], -1), (0, has_bias))
+    x = layer.patches(inputs) if isinstance(layer, Layer) else patches(layer, inputs)
+    if goal.shape != current.shape or x.shape[-1] + has_bias != current.shape[-1]:
+        raise ValueError(
+            f"a reference of shape {tuple(goal.shape)} and inputs of shape {tuple(inputs.shape)} "
+            f"do not fit weights of shape {tuple(layer.weight.shape)}"
+        )
+    return ridge_path(layer, goal, x.to(current.device))(beta)
+
+
+def one_ridge(other: Method) -> str | None:
+    reason = "both are ridge resets of the same layer. Choose one, or give them other `networks`"
+    return reason if getattr(other, "ridge", False) else None
 
 
 class R3New(R3Init):
     """R3 toward one other draw of the weights, which is kept."""
 
     def setup(self) -> None:
+        super().setup()
         self.references = {p.name: p.network.fresh(self.reset_generator) for p in self.chosen}
 
     def reference(self, part: Part) -> Network:

@@ -1,34 +1,38 @@
 """ReDo (Sokar et al., 2023): recycle the dormant units.
 
 A unit is dormant when its mean |activation|, divided by its layer's mean of those, is at most the
-threshold. As one file: `zoo export redo -o redo.py`.
+threshold.
 """
 
 from dataclasses import dataclass
 
-from .bounds import Count, NonNegative
-from .learner import Part, Report
+from .core.part import Part
+from .core.recycle import dormant, recycle
+from .core.settings import Count, NonNegative, Report, setting
 from .method import Periodic
-from .recycle import dormant, recycle
+from .nets.network import Layer
 
 
 class ReDo(Periodic):
     @dataclass(frozen=True, kw_only=True)
     class Settings(Periodic.Settings):
-        threshold: NonNegative = 0.0
-        reset_batch_size: Count = 256  # samples for the scores
+        threshold: NonNegative = setting(0.0, "the highest score of a dormant unit")
+        reset_batch_size: Count = setting(256, "samples for the scores")
 
     settings: Settings
-
-    def notes(self) -> list[str]:
-        s = self.settings
-        if s.threshold > 0 or (s.activation == "relu" and not s.adalin):
-            return []
-        name = "AdaLin" if s.adalin else s.activation
-        return [f"{name} is 0 only by rounding, so threshold 0 recycles nothing else. Try 0.1."]
 
     def reset(self, part: Part) -> Report:
         s = self.settings
         masks = dormant(part.network, self.probe(part, s.reset_batch_size).inputs, s.threshold)
-        recycle(part, masks, self.reset_generator)
-        return {"recycled": sum(int(mask.sum()) for mask in masks)}
+        return {"recycled": recycle(part, masks, self.reset_generator)}
+
+    def treats(self, part: Part) -> list[Layer]:
+        return part.network.groups
+
+    def notes(self) -> list[str]:
+        names = {layer.activation_name for part in self.chosen for layer in self.treats(part)}
+        return [
+            f"{name} is 0 only by rounding, so threshold 0 recycles nothing else. Try 0.1."
+            for name in sorted(names - {"relu", "relu6"})
+            if self.settings.threshold == 0
+        ]

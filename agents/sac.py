@@ -1,6 +1,6 @@
-"""Soft Actor-Critic (Haarnoja et al., 2018), the base of every agent in the zoo.
+"""Soft Actor-Critic (Haarnoja et al., 2018), the learner of every agent in the zoo.
 
-The details follow the code of SR-SAC (D'Oro et al., 2023). As one file: `zoo export sac -o sac.py`.
+The details follow the code of SR-SAC (D'Oro et al., 2023).
 """
 
 import dataclasses
@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 from torch.nn import functional as F
 
-from .adam import Adam
-from .bounds import Count, Positive, Share
-from .buffer import Batch, ReplayBuffer
-from .learner import Learner, Part, Probe, Report
-from .networks import Network, mlp
+from .core.adam import Adam
+from .core.buffer import Batch, ReplayBuffer
+from .core.learner import Learner
+from .core.part import Part, Probe
+from .core.settings import Count, LearnerSettings, Positive, Report, Share, setting
+from .nets.network import Network
 
 LOG_STD_MIN, LOG_STD_MAX = -10.0, 2.0
 
@@ -35,7 +36,7 @@ def squashed_gaussian(head: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
 def q_values(critics: Network | None, observation: Tensor, action: Tensor) -> Tensor:
     """Both critics' values, (2, batch)."""
     assert critics is not None
-    values: Tensor = critics(torch.cat([observation, action], -1))
+    values: Tensor = critics(observation, action)
     return values.squeeze(-1)
 
 
@@ -43,22 +44,61 @@ class SAC(Learner):
     """Takes flat observations and gives actions in [-1, 1]."""
 
     @dataclass(frozen=True, kw_only=True)
-    class Settings(Learner.Settings):
-        discount: Share = 0.99
-        buffer_size: Count = 1_000_000
-        target_retention: Share = 0.995  # how much of itself the target keeps at each update
-        initial_temperature: Positive = 1.0
-        entropy_per_action: float = -0.5  # the target entropy is this × the action size
+    class Settings(LearnerSettings):
+        discount: Share = setting(0.99, "γ")
+        buffer_size: Count = setting(1_000_000, "the most transitions that are kept")
+        target_retention: Share = setting(0.995, "what the target keeps of itself at each update")
+        initial_temperature: Positive = setting(1.0, "the entropy's weight at the start")
+        entropy_per_action: float = setting(-0.5, "the target entropy ÷ the action size")
 
     settings: Settings
-    unsaved = (*Learner.unsaved, "indices", "noise")
+    unsaved = ("indices", "noise")
+
+    def learn(self) -> None:
+        """The critics, their targets, the actor and the temperature, in that order."""
+        batch = self.buffer[self.indices]
+
+        critic_loss, mean_q = self.critic_loss(batch, self.noise[0])
+        self.descend(self.critic, critic_loss)
+        self.critic.average_target(self.tensor_settings.target_retention)
+
+        actor_loss, entropy = self.actor_loss(batch, self.noise[1])
+        self.descend(self.actor, actor_loss)
+
+        temperature = self.log_temperature.exp()
+        target_entropy = (self.tensor_settings.entropy_per_action * self.action_size).float()
+        self.temperature_optimizer.step(temperature * (entropy.detach() - target_entropy))
+
+        figures = torch.stack([critic_loss, actor_loss, mean_q, entropy, temperature])
+        self.latest.copy_(figures.detach())
+
+    def critic_loss(self, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Σᵢ mean (Qᵢ(s, a) − y)², with y = r + γ (min Q̄(s′, a′) − temperature · log π(a′|s′))."""
+        with torch.no_grad():
+            action, log_prob = squashed_gaussian(self.actor.network(batch.next_observation), noise)
+            next_q = torch.minimum(*q_values(self.critic.target, batch.next_observation, action))
+            next_value = next_q - self.log_temperature.exp() * log_prob
+            y = batch.reward + self.tensor_settings.discount * (1 - batch.terminated) * next_value
+        q = q_values(self.critic.network, batch.observation, batch.action)
+        return (q - y).square().mean(-1).sum(), q.mean()
+
+    def actor_loss(self, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """mean (temperature · log π(a|s) − min Q(s, a)), with a ~ π(·|s)."""
+        action, log_prob = squashed_gaussian(self.actor.network(batch.observation), noise)
+        q = torch.minimum(*q_values(self.critic.network, batch.observation, action))
+        return (self.log_temperature.detach().exp() * log_prob - q).mean(), -log_prob.mean()
+
+    def draw(self) -> None:
+        if not self.buffer:
+            raise RuntimeError("store a transition before the first update")
+        self.indices.random_(len(self.buffer), generator=self.generator)
+        self.noise.normal_(generator=self.generator)
 
     def build(self, observation_size: int, action_size: int, generator: torch.Generator) -> None:
         s, device = self.settings, self.device
         # The actor's output layer holds two heads: the mean, and the log of the deviation.
-        actor = mlp(observation_size, 2 * action_size, s, generator, gains=(math.sqrt(2), 1))
-        critics = mlp(observation_size + action_size, 1, s, generator, stack=(2,))
-        actor, critics = actor.to(device), critics.to(device)
+        actor = self.network(observation_size, 2 * action_size, generator, gains=(math.sqrt(2), 1))
+        critics = self.network(observation_size + action_size, 1, generator, stack=(2,))
         self.actor = Part("actor", actor, Adam(actor.named_parameters(), s))
         self.critic = Part("critic", critics, Adam(critics.named_parameters(), s), target=True)
         self.log_temperature = torch.tensor(
@@ -105,49 +145,7 @@ class SAC(Learner):
         """Take memory for only so many, for as long as no more are stored."""
         self.buffer.reserve(transitions)
 
-    # Learning
-
-    def draw(self) -> None:
-        if not self.buffer:
-            raise RuntimeError("store a transition before the first update")
-        self.indices.random_(len(self.buffer), generator=self.generator)
-        self.noise.normal_(generator=self.generator)
-
-    def learn(self) -> None:
-        """The critics, their targets, the actor and the temperature, in that order."""
-        batch = self.buffer[self.indices]
-
-        critic_loss, mean_q = self.critic_loss(batch, self.noise[0])
-        self.descend(self.critic, critic_loss)
-        self.critic.average_target(self.tensor_settings.target_retention)
-
-        actor_loss, entropy = self.actor_loss(batch, self.noise[1])
-        self.descend(self.actor, actor_loss)
-
-        temperature = self.log_temperature.exp()
-        target_entropy = (self.tensor_settings.entropy_per_action * self.action_size).float()
-        self.temperature_optimizer.step(temperature * (entropy.detach() - target_entropy))
-
-        figures = torch.stack([critic_loss, actor_loss, mean_q, entropy, temperature])
-        self.latest.copy_(figures.detach())
-
-    def critic_loss(self, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """Σᵢ mean (Qᵢ(s, a) − y)², with y = r + γ (min Q̄(s′, a′) − temperature · log π(a′|s′))."""
-        with torch.no_grad():
-            action, log_prob = squashed_gaussian(self.actor.network(batch.next_observation), noise)
-            next_q = torch.minimum(*q_values(self.critic.target, batch.next_observation, action))
-            next_value = next_q - self.log_temperature.exp() * log_prob
-            y = batch.reward + self.tensor_settings.discount * (1 - batch.terminated) * next_value
-        q = q_values(self.critic.network, batch.observation, batch.action)
-        return (q - y).square().mean(-1).sum(), q.mean()
-
-    def actor_loss(self, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """mean (temperature · log π(a|s) − min Q(s, a)), with a ~ π(·|s)."""
-        action, log_prob = squashed_gaussian(self.actor.network(batch.observation), noise)
-        q = torch.minimum(*q_values(self.critic.network, batch.observation, action))
-        return (self.log_temperature.detach().exp() * log_prob - q).mean(), -log_prob.mean()
-
-    # Looking
+    # For the logs and the methods
 
     def metrics(self) -> Report:
         """Figures of the latest update."""
@@ -170,3 +168,18 @@ class SAC(Learner):
             return Probe(batch.observation, lambda: self.actor_loss(batch, noise)[0])
         inputs = torch.cat([batch.observation, batch.action], -1)
         return Probe(inputs, lambda: self.critic_loss(batch, noise)[0])
+
+    def restarted(self, part: Part) -> None:
+        if part is self.actor:  # The temperature belongs to the policy.
+            self.log_temperature.fill_(math.log(self.settings.initial_temperature))
+            self.temperature_optimizer.forget([self.log_temperature])
+
+    def diverged(self, part: Part, size: int, generator: torch.Generator) -> bool:
+        """Whether mean |Q| has grown by twice what the largest reward and entropy bonus allow."""
+        if part is not self.critic:
+            return False
+        s, inputs = self.settings, self.probe(part, size, generator).inputs
+        growth = part.network(inputs).abs().mean() - part.initial(inputs).abs().mean()
+        reward = self.buffer.rewards.abs().max()
+        bonus = s.initial_temperature * self.action_size * math.log(2)
+        return bool((1 - s.discount) * growth > 2 * (reward + bonus))

@@ -1,20 +1,17 @@
-"""Shrink and perturb (Ash and Adams, 2020): θ ← shrink · θ + perturb · (a fresh draw).
-
-As one file: `zoo export shrink-perturb -o shrink_perturb.py`.
-"""
+"""Shrink and perturb (Ash and Adams, 2020): θ ← shrink · θ + perturb · (a fresh draw)."""
 
 from dataclasses import dataclass
 
-from .bounds import NonNegative, Share
-from .learner import Part
+from .core.part import Part
+from .core.settings import NonNegative, Share, setting
 from .method import Periodic
 
 
 class ShrinkPerturb(Periodic):
     @dataclass(frozen=True, kw_only=True)
     class Settings(Periodic.Settings):
-        shrink: Share = 0.8
-        perturb: NonNegative = 0.2
+        shrink: Share = setting(0.8, "the share of each weight that stays")
+        perturb: NonNegative = setting(0.2, "the share of a fresh draw that is added")
 
     settings: Settings
 

@@ -1,26 +1,16 @@
-"""SR-SAC (D'Oro et al., 2023): start the networks again from nothing, and keep the buffer.
+"""SR-SAC (D'Oro et al., 2023): start the networks again from nothing, and keep the buffer."""
 
-As one file: `zoo export sr-sac -o sr_sac.py`.
-"""
-
-import math
 from dataclasses import dataclass
 
-import torch
+from .core.part import Part
+from .core.recycle import reset_layers
+from .core.settings import Count, Report
+from .method import Method, Periodic
 
-from .bounds import Count
-from .learner import Part, Report
-from .method import Periodic
 
-
-def reset_layers(part: Part, count: int, generator: torch.Generator) -> None:
-    """Draw the last `count` layers anew, copy them to the target, and clear their Adam state."""
-    layers = part.network.layers
-    for layer in layers[-count:]:
-        layer.redraw(generator)
-        part.optimizer.forget(layer.parameters())
-    for index in range(-count, 0):
-        part.copy_to_target(index)
+def restart(method: Method, part: Part) -> None:
+    reset_layers(part, part.network.layers, method.reset_generator)
+    method.learner.restarted(part)
 
 
 class SRSAC(Periodic):
@@ -28,11 +18,10 @@ class SRSAC(Periodic):
     class Settings(Periodic.Settings):
         period: Count = 2_560_000
 
-    settings: Settings
-
     def reset(self, part: Part) -> Report | None:
-        reset_layers(part, len(part.network.layers), self.reset_generator)
-        if part.name == "actor":  # The temperature belongs to the policy.
-            self.log_temperature.fill_(math.log(self.settings.initial_temperature))
-            self.temperature_optimizer.forget([self.log_temperature])
+        restart(self, part)
         return None
+
+    def objection(self, other: Method, together: bool) -> str | None:
+        reason = "the second would act only at a full reset, which leaves it nothing to do"
+        return reason if together else None

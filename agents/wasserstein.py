@@ -1,19 +1,19 @@
 """Wasserstein regularisation (Lewandowski et al., 2024): L2 Init between sorted weights.
 
 Each loss gains strength · ‖sort(θ) − sort(θ₀)‖², tensor by tensor, so weights may move freely as
-long as their distribution stays. As one file: `zoo export wasserstein -o wasserstein.py`.
+long as their distribution stays.
 """
 
 import torch
 from torch import Tensor
 
+from .core.part import Part
 from .l2_init import L2Init
-from .learner import Part
 
 
 def ascending(rows: Tensor) -> Tensor:
     """Each row's `argsort`. On a CPU, single rows of integers sort ten times as fast as floats."""
-    bits = rows.detach().view(torch.int32)
+    bits = rows.detach().float().view(torch.int32)
     keys = torch.where(bits < 0, bits ^ 0x7FFFFFFF, bits)  # in the order of the floats
     return torch.stack([row.argsort(stable=True) for row in keys])
 

@@ -14,10 +14,10 @@ from continual_speed import write_noise
 from race import INTERFACES, Contestant, alternate, chosen, command, python, seconds_of, table, turn
 
 import zoo
-from zoo import launch
-from zoo.config import train_config
-from zoo.evaluation import make_environment
-from zoo.progress import Progress
+from zoo.config.assembly import train_config
+from zoo.training import launch
+from zoo.training.evaluation import make_environment
+from zoo.training.progress import Progress
 
 ENV = "hopper-stand"
 SBX_RUN = """

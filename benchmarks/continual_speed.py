@@ -17,10 +17,10 @@ import torch
 from race import chosen, table
 from torch import nn
 
-from zoo import launch
-from zoo.continual_config import continual_config
-from zoo.listing import packaged_names
-from zoo.progress import Progress
+from zoo.config.listing import packaged_names
+from zoo.config.assembly import continual_config
+from zoo.training import launch
+from zoo.training.progress import Progress
 
 SHAPES = {"mnist": ((28, 28), 10), "cifar10": ((32, 32, 3), 10), "cifar100": ((32, 32, 3), 100)}
 

@@ -11,8 +11,8 @@ from race import command, seconds_of
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import zoo
-from zoo import hardware, yamlfile
-from zoo.listing import packaged_names
+from zoo.config import hardware, yamlfile
+from zoo.config.listing import packaged_names
 
 
 def summed_rate(runs: int, steps: int) -> float:

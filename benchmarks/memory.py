@@ -13,9 +13,9 @@ import click
 import psutil
 
 import zoo
-from zoo import launch
-from zoo.config import train_config
-from zoo.progress import Progress
+from zoo.config.assembly import train_config
+from zoo.training import launch
+from zoo.training.progress import Progress
 
 
 def peak() -> str:

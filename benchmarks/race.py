@@ -16,7 +16,7 @@ import click
 import contestant
 import psutil
 
-from zoo.export import write_export
+from zoo.export.single_file import write_export
 
 INTERFACES = "command", "Python", "export"
 BASE = {"hidden_units": 256, "batch_size": 256, "replay_ratio": 8, "warmup_steps": 500}

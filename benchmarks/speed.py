@@ -12,8 +12,8 @@ import many_runs
 import torch
 import update_speed
 
-from zoo import hardware
-from zoo.config import train_config
+from zoo.config import hardware
+from zoo.config.assembly import train_config
 
 TABLES = {
     "sizes": update_speed.sizes,

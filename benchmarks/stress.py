@@ -16,9 +16,9 @@ import click
 import torch
 
 import zoo
-from zoo import catalog
 from zoo.agents import AGENTS
-from zoo.settings import keys
+from zoo.config import catalog
+from zoo.config.checking import keys
 
 SETTINGS = {"hidden_units": 16, "batch_size": 8, "buffer_size": 200, "precision": "float32"}
 SETTINGS |= {"steps": 250, "warmup_steps": 30, "replay_ratio": 2.5, "eval_every": 80}
@@ -52,7 +52,7 @@ def same(first: Path, second: Path) -> bool:
 @click.option("--compile", "compiled", is_flag=True, help="Slower: each start traces the update.")
 def main(kills: int, seed: int, compiled: bool) -> None:
     context, chance = multiprocessing.get_context("forkserver"), random.Random(seed)
-    context.set_forkserver_preload(["zoo.launch", "torch._dynamo"])
+    context.set_forkserver_preload(["zoo.training.launch", "torch._dynamo"])
     total = in_saves = failures = 0
     for number, agent in enumerate(itertools.cycle(AGENTS)):
         if total >= kills and number >= len(AGENTS):

@@ -23,12 +23,14 @@ from race import (
 )
 from torch.utils.flop_counter import FlopCounterMode
 
-from zoo import hardware, launch, measures, neighbours
 from zoo.agents import AGENTS
-from zoo.config import Config, train_config
-from zoo.evaluation import make_environment
-from zoo.pace import within
-from zoo.progress import Progress
+from zoo.agents.core import measures
+from zoo.config import hardware, neighbours
+from zoo.config.assembly import Config, train_config
+from zoo.training import launch
+from zoo.training.evaluation import make_environment
+from zoo.training.pace import within
+from zoo.training.progress import Progress
 
 ENV = "hopper-stand"
 PER_CORE = "one run on each core, summed"

@@ -34,4 +34,4 @@ def uncompiled_graphs(monkeypatch):
     def interpret(graph, tensors):
         return lambda arguments: torch.no_grad()(lambda: graph(*arguments))
 
-    monkeypatch.setattr("zoo.agents.fast.compile_for_cpu", interpret)
+    monkeypatch.setattr("zoo.agents.compiler.fast.compile_for_cpu", interpret)

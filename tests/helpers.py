@@ -14,11 +14,11 @@ from click.testing import CliRunner
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import zoo
-from zoo import catalog
 from zoo.agents import AGENTS
 from zoo.cli import main
-from zoo.job import Job
-from zoo.settings import keys
+from zoo.config import catalog
+from zoo.config.config import Schema, TrainConfig
+from zoo.training.job import Job
 
 ROOT = Path(__file__).parent.parent
 ZOO = [sys.executable, "-m", "zoo"]
@@ -40,8 +40,9 @@ BUSY = {"period": 12, "threshold": 0.5, "replacement_rate": 0.02, "maturity": 3}
 
 
 def busy(agent):
-    own = keys(catalog.find(agent)[1].Settings)
-    return {key: value for key, value in BUSY.items() if key in own}
+    """In a combination, every method that has one of them."""
+    schema = Schema(TrainConfig, catalog.find(agent))
+    return {name: BUSY[key] for name in schema.defaults if (key := name.split(".")[-1]) in BUSY}
 
 
 def every_agent(*quick):
@@ -63,9 +64,10 @@ def feed(agent, count=100):
 
 def make(name="sac", updates=0, seed=0, device="cpu", actions=2, **settings):
     """A small agent with transitions in its buffer, after some updates."""
-    kind = catalog.find(name)[1]
-    settings = kind.Settings(**{**SMALL, "compile": False, **settings})
-    return advance(feed(kind(3, actions, settings, seed=seed, device=device)), updates)
+    recipe, given = catalog.find(name), {"seed": seed, "device": device, "compile": False}
+    small = {k: v for k, v in SMALL.items() if Schema(TrainConfig, recipe).has(k)}
+    config = TrainConfig.of(recipe, TOY, small, given, settings)
+    return advance(feed(config.build(3, actions)), updates)
 
 
 def advance(agent, updates):

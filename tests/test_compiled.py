@@ -24,13 +24,13 @@ from helpers import (
 from torch.utils.flop_counter import FlopCounterMode
 
 import zoo
-from zoo.agents import fast, graphs, shortcuts
 from zoo.agents.adalin import BASES
+from zoo.agents.compiler import fast, graphs, shortcuts
 from zoo.agents.sac import SAC, q_values, squashed_gaussian
 
 
 def assert_close(compiled, eager):
-    assert compiled.compiled is not None
+    assert compiled.compiler.compiled is not None
     ours, theirs = tensors(compiled), tensors(eager)
     assert ours.keys() == theirs.keys()
     for name in differing(ours, theirs):
@@ -165,7 +165,7 @@ def test_compiling_changes_nothing(device):
     agent = make(device=device, compile=True)
     before = tensors(agent)
     agent.prepare()
-    assert agent.compiled and not differing(before, tensors(agent))
+    assert agent.compiler.compiled and not differing(before, tensors(agent))
 
 
 def test_successive_updates_see_new_batches_and_new_noise(device):
@@ -184,7 +184,7 @@ def test_successive_updates_see_new_batches_and_new_noise(device):
 def test_a_replaced_update_is_freed_at_once():
     """Freeing a CUDA graph late would free the scratch memory of the one that replaced it."""
     agent = make(updates=1, compile=True)
-    old = weakref.ref(agent.compiled)
+    old = weakref.ref(agent.compiler.compiled)
     agent.load_state_dict(agent.state_dict())
     assert old() is None
 
@@ -228,7 +228,7 @@ def test_a_damaged_library_in_the_cache_is_built_again(damage, tmp_path, monkeyp
         content[:half] if damage == "cut" else content[:999] + bytes(half) + content[half + 999 :]
     )
     agent = make(Small, 3, compile=True)
-    assert agent.compiled and not differing(tensors(agent), expected)
+    assert agent.compiler.compiled and not differing(tensors(agent), expected)
 
 
 class Ramped(SAC):
@@ -297,7 +297,7 @@ def test_auto_picks_bfloat16_only_on_a_gpu_that_has_it(capability, expected, mon
 def test_bfloat16_compiles_and_stays_near_eager(device):
     options = {"updates": 3, "device": device, "precision": "bfloat16"}
     compiled, eager = (make(compile=c, **options) for c in (True, False))
-    assert compiled.compiled and compiled.metrics() == pytest.approx(
+    assert compiled.compiler.compiled and compiled.metrics() == pytest.approx(
         eager.metrics(), rel=0.03, abs=0.03
     )
 

@@ -25,14 +25,15 @@ from helpers import (
 from torch import nn
 
 import zoo
-from zoo import launch, yamlfile
-from zoo.agents.convolution import max_pool
+from zoo.agents.nets.convolution import max_pool
 from zoo.agents.r3 import ridge_reset
-from zoo.continual_config import continual_config
+from zoo.config import yamlfile
+from zoo.config.listing import method_names, packaged_names
+from zoo.config.assembly import continual_config
 from zoo.envs import datasets
 from zoo.envs.streams import Stream
-from zoo.listing import method_names, packaged_names
-from zoo.progress import Progress
+from zoo.training import launch
+from zoo.training.progress import Progress
 
 BENCHMARKS = packaged_names("benchmarks")
 TINY = {"tasks": 3, "epochs": 2, "train_size": 21, "batch_size": 8, "hidden_units": 12}
@@ -166,7 +167,7 @@ def test_an_epoch_equals_a_plain_loop(optimizer, compiled, device):
         nn.functional.cross_entropy(logits, y).backward()
         plain.step()
         correct += (logits.argmax(1) == y).sum().item()
-    assert agent.correct == correct and bool(agent.compiled) == compiled
+    assert agent.correct == correct and bool(agent.compiler.compiled) == compiled
     tolerance = 1e-6 if device == "cpu" else 2e-4  # cuDNN multiplies in TF32.
     for ours, theirs in zip(agent.classifier.network.parameters(), parameters, strict=True):
         torch.testing.assert_close(ours.cpu(), theirs, rtol=0, atol=tolerance)

@@ -9,12 +9,12 @@ from pathlib import Path
 import pytest
 from helpers import ROOT
 
-from zoo import catalog
 from zoo.agents import AGENTS
 from zoo.agents.classifier import ClassifierSettings
-from zoo.continual_config import ContinualSettings
+from zoo.config import catalog
+from zoo.config.settings import TrainSettings, keys
+from zoo.config.supervised import ContinualSettings
 from zoo.reports.curves import read_curves
-from zoo.settings import TrainSettings, keys
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(python|sh)(?: title="(.*?)")?\n(.*?)^```', re.DOTALL | re.MULTILINE)

@@ -8,9 +8,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zoo.agents.follow import Follower
-from zoo.agents.graphs import undone
-from zoo.agents.reads import Untraceable
+from zoo.agents.compiler.follow import Follower
+from zoo.agents.compiler.graphs import undone
+from zoo.agents.compiler.reads import Untraceable
 
 PROGRAM = """
 import collections, copy, dataclasses, enum, functools, itertools, math, operator, os, random, time

@@ -21,9 +21,9 @@ from helpers import (
 )
 
 import zoo
-from zoo import launch
-from zoo.config import train_config
-from zoo.progress import Progress
+from zoo.config.assembly import train_config
+from zoo.training import launch
+from zoo.training.progress import Progress
 
 RESETS = {"period": 12, "reset_batch_size": 8}
 

@@ -3,10 +3,10 @@
 import pytest
 from helpers import cli
 
-from zoo import catalog, yamlfile
 from zoo.agents import AGENTS
-from zoo.config import train_config
-from zoo.settings import TrainSettings
+from zoo.config import catalog, yamlfile
+from zoo.config.assembly import train_config
+from zoo.config.settings import TrainSettings
 
 TABLE_1 = {
     "discount": 0.99,

@@ -13,10 +13,12 @@ import torch
 from helpers import ROOT, TINY, assert_same_run, cli, flags, refused, saved, train
 
 import zoo
-from zoo import api, experiment, pool, sweep, yamlfile
+from zoo import api
+from zoo.config import yamlfile
 from zoo.reports.groups import pooled
 from zoo.reports.runs import read_run
-from zoo.signals import Signals
+from zoo.sweeps import experiment, pool, sweep
+from zoo.training.signals import Signals
 
 SHORT = {**TINY, "steps": 14, "eval_episodes": 1}
 ENV = "field:Field-v0"
@@ -265,7 +267,7 @@ def test_items_and_attributes_that_a_script_sets_are_recorded_and_a_runs_state_i
 
 
 def test_a_counter_does_not_split_seeds_that_take_turns():
-    from zoo.worker import take_turns
+    from zoo.sweeps.worker import take_turns
 
     write(helper=CONFIG, mine=agent(inside=COUNTS, scale=1))
     configs = enumerate(experiment.load("study.yaml", {}).runs.values())
@@ -353,7 +355,7 @@ def test_runs_that_start_after_an_edit_train_the_code_that_was_started(words, mo
 
 def test_agents_whose_helpers_have_one_name_each_get_their_own():
     """Also when they take turns in one process, as on a GPU."""
-    from zoo.worker import take_turns
+    from zoo.sweeps.worker import take_turns
 
     for name, scale in ("a", 2), ("b", 4):
         write({f"{name}/mine": agent("", "import helper"), f"{name}/helper": f"SCALE = {scale}"})

@@ -28,8 +28,9 @@ from helpers import (
 from packaging.specifiers import SpecifierSet
 
 import zoo
-from zoo import checkpoint, folder, pool
 from zoo.agents.sac import SAC
+from zoo.store import checkpoint, folder
+from zoo.sweeps import pool
 
 GB = 10**9
 

@@ -4,8 +4,8 @@ import torch
 from helpers import TINY, TOY, busy, cli, curves, differing, flags, make, rows, tensors, train
 from scipy import stats
 
-from zoo import measures
-from zoo.agents.learner import seeded
+from zoo.agents.core import measures
+from zoo.agents.core.seeds import seeded
 
 
 def test_ranks_of_a_matrix_with_known_singular_values():

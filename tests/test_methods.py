@@ -6,8 +6,8 @@ import torch
 from helpers import advance, busy, differing, make, tensors
 
 from zoo.agents import AGENTS
-from zoo.agents.networks import Layer, NetworkSettings
-from zoo.agents.recycle import draw_rows
+from zoo.agents.core.recycle import draw_rows
+from zoo.agents.nets.dense import Layer, NetworkSettings
 
 INTERVENING = [name for name in AGENTS if "period" in busy(name)]
 X = {

@@ -27,8 +27,9 @@ from helpers import (
 )
 
 import zoo
-from zoo import catalog, pool
 from zoo.agents import AGENTS
+from zoo.config import catalog
+from zoo.sweeps import pool
 
 WITHOUT_ZOO = "import sys; sys.modules['zoo'] = None; "
 MINE = """
@@ -97,7 +98,7 @@ def test_an_export_keeps_the_fast_update():
     exported, packaged = (
         make(k, 14, compile=True, period=12) for k in (export("r3-init"), "r3-init")
     )
-    assert exported.compiled and not differing(tensors(exported), tensors(packaged))
+    assert exported.compiler.compiled and not differing(tensors(exported), tensors(packaged))
 
 
 def test_an_edited_export_is_not_overwritten():
@@ -187,7 +188,7 @@ def test_injection_into_a_run_that_is_past_the_usual_moment_comes_at_once():
     state = saved(source)
     state["agent"]["updates"] = state["pace"]["updates"] = 300_000
     state["pace"]["step"] = 40
-    zoo.checkpoint.save(source / "checkpoint.pt", state)
+    zoo.store.checkpoint.save(source / "checkpoint.pt", state)
     run = zoo.train("injection-actor", TOY, source=source, steps=45)
     assert rows(run, "interventions")[-1]["updates"] == "300000"
     assert any(".new." in name for name in saved(run)["agent"]["actor"]["network"])
@@ -260,6 +261,6 @@ def test_an_export_without_guards_trains_uncompiled_and_says_why(monkeypatch, ca
     path.write_text(
         path.read_text().replace("undisturbed = False", "").replace("self.undisturbed", "False")
     )
-    monkeypatch.setattr("zoo.compiling.UPDATES_THAT_REPAY_COMPILING", 1)
+    monkeypatch.setattr("zoo.training.compiling.UPDATES_THAT_REPAY_COMPILING", 1)
     assert "compile: false" in saved(train(path))["config"]
     assert "Export it again" in capsys.readouterr().out

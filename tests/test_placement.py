@@ -15,11 +15,12 @@ from helpers import (
 )
 
 import zoo
-from zoo import hardware, memory, placement, pool, worker
-from zoo.config import train_config
+from zoo.config import hardware, memory
+from zoo.config.assembly import train_config
 from zoo.errors import OutOfMemory
-from zoo.orders import Order
-from zoo.signals import Signals
+from zoo.sweeps import placement, pool, worker
+from zoo.sweeps.orders import Order
+from zoo.training.signals import Signals
 
 GB = 10**9
 BIG = "train", "sac", TOY, *flags(buffer_size="1e8", steps="1e8", device="cpu")  # 3.6 GB

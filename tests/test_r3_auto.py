@@ -11,9 +11,9 @@ from test_r3 import least_squares, matrix
 from torch.distributions import Uniform
 
 import zoo
-from zoo.agents.networks import Layer
+from zoo.agents.core.recycle import dormant, recycle
+from zoo.agents.nets.dense import Layer
 from zoo.agents.r3_auto import BETAS, REFIT_RIDGE, refit
-from zoo.agents.recycle import dormant, recycle
 from zoo.envs.streams import Stream
 
 

@@ -12,9 +12,8 @@ from hypothesis import strategies as st
 from scipy import stats as scipy_stats
 
 import zoo
-from zoo import plots
 from zoo.errors import ZooError
-from zoo.reports import stats, tables, text
+from zoo.reports import plots, stats, tables, text
 from zoo.reports.comparison import compare
 from zoo.reports.curves import read_curves
 from zoo.reports.groups import pooled

@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 from scipy.stats import trim_mean
 
 import zoo
-from zoo import plots, yamlfile
+from zoo.config import yamlfile
+from zoo.reports import plots
 from zoo.reports.curves import read_curves
 from zoo.reports.report import write_report
 

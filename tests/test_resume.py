@@ -32,8 +32,8 @@ from helpers import (
 )
 
 import zoo
-from zoo import checkpoint
 from zoo.agents import AGENTS
+from zoo.store import checkpoint
 
 
 def assert_same_curves(first, second):

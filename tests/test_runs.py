@@ -30,7 +30,8 @@ from helpers import (
 )
 
 import zoo
-from zoo import config, folder, neighbours
+from zoo.config import neighbours
+from zoo.store import folder
 
 LONG = flags(**{**TINY, "steps": 10**7, "checkpoint_minutes": 0.001, "compile": False})
 
@@ -138,7 +139,7 @@ def test_threads_stay_within_the_affinity():
 def test_a_moved_run_uses_its_own_settings(monkeypatch):
     whole, moved = train(), Path("où est/ma course")
     shutil.move(train(steps=20), moved)
-    monkeypatch.setattr(config, "HYPERPARAMS", Path("gone"))
+    monkeypatch.setattr("zoo.config.assembly.HYPERPARAMS", Path("gone"))
     cli("resume", moved, "--steps", 40)
     assert_same_run(whole, moved)
     assert zoo.evaluate(moved) == zoo.evaluate(whole)
@@ -210,9 +211,9 @@ def test_code_that_came_with_a_run_is_never_run(command, key, value, cwd, monkey
     for place in (run, run.parent, run / "inner"):
         place.mkdir(exist_ok=True)
         (place / "trap.py").write_text("import os; os.mkdir('sprung')")
-    text = (run / "config.yaml").read_text()
+    text = (run / "assembly.yaml").read_text()
     old = {"agent": "agent: sac", "env": f"env: {TOY}"}[key]
-    (run / "config.yaml").write_text(text.replace(old, f"{key}: {value.format(run=run)}"))
+    (run / "assembly.yaml").write_text(text.replace(old, f"{key}: {value.format(run=run)}"))
     monkeypatch.chdir(cwd)
     assert f"--{key}" in refused(command, run)
 
@@ -235,7 +236,7 @@ def test_a_failed_seed_is_named_at_once_and_in_the_end():
 
 def test_edited_settings_are_named():
     run = train(steps=20)
-    path = run / "config.yaml"
+    path = run / "assembly.yaml"
     text = path.read_text()
     path.write_text(text.replace("hidden_units: 16", "hidden_units: 8"))
     assert "hidden_units" in refused("eval", run)

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import distributions, nn
 
-from zoo.agents.buffer import ReplayBuffer
+from zoo.agents.core.buffer import ReplayBuffer
 from zoo.agents.sac import SAC, squashed_gaussian
 
 ACTIVATIONS = {"relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "tanh": nn.Tanh, "gelu": nn.GELU}
@@ -100,7 +100,7 @@ def test_updates_equal_a_plain_implementation(settings, device):
         losses = reference.update(rows, agent.noise.cpu().double())
         figures = agent.metrics()
         assert (figures["critic_loss"], figures["actor_loss"]) == pytest.approx(losses, rel=1e-4)
-    assert bool(agent.compiled) == settings.get("compile", False)
+    assert bool(agent.compiler.compiled) == settings.get("compile", False)
     pairs = [(agent.actor.network, ..., reference.actor)]
     pairs += [(agent.critic.network, i, reference.critics[i]) for i in (0, 1)]
     pairs += [(agent.critic.target, i, reference.targets[i]) for i in (0, 1)]

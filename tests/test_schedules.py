@@ -22,7 +22,7 @@ from helpers import (
 )
 
 import zoo
-from zoo.agents.adam import Adam, AdamSettings
+from zoo.agents.core.adam import Adam, AdamSettings
 from zoo.agents.method import Periodic
 from zoo.agents.sac import SAC
 

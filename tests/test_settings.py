@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import zoo
-from zoo import yamlfile
-from zoo.pace import Pace, evenly_spaced, within
+from zoo.config import yamlfile
+from zoo.training.pace import Pace, evenly_spaced, within
 
 CLEAN = "steps: 2000\nbeta: 0.5\n"
 

@@ -16,7 +16,7 @@ import pytest
 from helpers import TINY, ZOO, cli, flags, process, refused, saved, train, wait_until
 
 import zoo
-from zoo import yamlfile
+from zoo.config import yamlfile
 
 TROUBLED = "troubled_envs:Troubled-v0"
 SETTINGS = {**TINY, "eval_episodes": 1, "steps": 60, "eval_every": 60, "compile": False}

@@ -28,14 +28,15 @@ from helpers import (
 )
 
 import zoo
-from zoo import experiment, yamlfile
-from zoo.config import train_config
-from zoo.listing import packaged_names
-from zoo.orders import Order
+from zoo.config import yamlfile
+from zoo.config.assembly import train_config
+from zoo.config.listing import packaged_names
 from zoo.reports.groups import pooled
 from zoo.reports.runs import read_run
-from zoo.signals import Signals
-from zoo.worker import take_turns
+from zoo.sweeps import experiment
+from zoo.sweeps.orders import Order
+from zoo.sweeps.worker import take_turns
+from zoo.training.signals import Signals
 
 SIZES = {  # runs, and their updates
     "injection": (12, 12 * 90_000 * 16),

@@ -12,9 +12,9 @@ from helpers import advance, assert_same_run, differing, make, tensors, train, t
 from torch import nn
 
 import zoo
-from zoo.agents import fast
-from zoo.agents.adam import Adam
 from zoo.agents.cbp import ContinualBackprop
+from zoo.agents.compiler import fast
+from zoo.agents.core.adam import Adam
 from zoo.agents.l2_init import L2Init
 from zoo.agents.method import Periodic
 from zoo.agents.sac import SAC
@@ -168,7 +168,7 @@ class Normalised(SAC):
 )
 def test_rare_changes_and_changes_to_tensors_stay_compiled(kind, settings):
     agent, said = both(kind, 25, **settings)
-    assert agent.compiled and not said
+    assert agent.compiler.compiled and not said
 
 
 def test_a_change_for_a_single_update_is_not_missed():

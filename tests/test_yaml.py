@@ -12,7 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import zoo
-from zoo import experiment, yamlfile
+from zoo.config import yamlfile
+from zoo.sweeps import experiment
 
 RECEIVED = []
 ENV = "test_yaml:Listens-v0"

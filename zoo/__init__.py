@@ -1,7 +1,7 @@
-"""Plasticity Zoo: SAC agents that keep learning.
+"""Plasticity Zoo: methods that keep networks learning, in SAC or in your own model.
 
 run = zoo.train("r3-init", "walker-run", steps=50_000, seed=0)
-action = zoo.load(run).act(observation)
+methods = zoo.attach(model, optimizer, "redo+l2-init", period=1000)
 """
 
 import importlib
@@ -12,8 +12,18 @@ from .errors import Interrupted, ZooError
 
 if TYPE_CHECKING:
     from .api import evaluate, load, resume, train, train_continual
+    from .attaching import attach
 
-__all__ = ["Interrupted", "ZooError", "evaluate", "load", "resume", "train", "train_continual"]
+__all__ = [
+    "Interrupted",
+    "ZooError",
+    "attach",
+    "evaluate",
+    "load",
+    "resume",
+    "train",
+    "train_continual",
+]
 
 # Python started in a clone finds this folder first, and the subpackages in the installed copy.
 __path__ = pkgutil.extend_path(__path__, __name__)
@@ -24,5 +34,6 @@ def __getattr__(name: str) -> Any:
     if name in ("agents", "envs"):
         return importlib.import_module(f"{__name__}.{name}")
     if name in __all__:
-        return getattr(importlib.import_module(f"{__name__}.api"), name)
+        home = "attaching" if name == "attach" else "api"
+        return getattr(importlib.import_module(f"{__name__}.{home}"), name)
     raise AttributeError(f"module 'zoo' has no attribute {name!r}")

@@ -11,15 +11,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from . import console, neighbours, yamlfile
+from .config import neighbours, yamlfile
 from .errors import explained
-from .progress import Progress
+from .training import console
+from .training.progress import Progress
 
 if TYPE_CHECKING:
-    from .config import Config
+    from .config.catalog import AgentChoice
+    from .config.config import Config
     from .envs.registry import Factory
-    from .policy import Policy
-    from .stored import AgentChoice, EnvChoice, StoredRun
+    from .export.policy import Policy
+    from .store.stored import EnvChoice, StoredRun
 
 
 @contextlib.contextmanager
@@ -33,7 +35,7 @@ def as_path(path: str | Path | None) -> Path | None:
 
 
 def as_run(path: str | Path | None) -> StoredRun | None:
-    from .stored import StoredRun
+    from .store.stored import StoredRun
 
     return None if path is None else StoredRun(path)
 
@@ -43,14 +45,14 @@ def layers(config: str | Path | None, settings: dict[str, Any]) -> list[dict[str
 
 
 def configure(
-    agent: str | Path | type,
+    agent: AgentChoice,
     env: str | Factory,
     config: str | Path | None,
     source: StoredRun | None,
     settings: dict[str, Any],
 ) -> Config:
-    from .config import train_config
-    from .launch import branch_config
+    from .config.assembly import train_config
+    from .training.branching import branch_config
 
     if source is None:
         return train_config(agent, env, *layers(config, settings))
@@ -58,7 +60,7 @@ def configure(
 
 
 def train(
-    agent: str | Path | type,
+    agent: AgentChoice,
     env: str | Factory,
     *,
     config: str | Path | None = None,
@@ -69,12 +71,12 @@ def train(
 ) -> Path:
     """Train an agent, and return the run's folder.
 
-    `agent` is a name, a .py file or a class. `env` is a name, or a function that makes a new
-    environment. `config` is a YAML file, `source` a run to branch from, and any other keyword is a
-    setting, such as `steps`, `seed` or `beta`.
+    `agent` is a name, a .py file or a class, or several: in a list, or joined by +. `env` is a
+    name, or a function that makes a new environment. `config` is a YAML file, `source` a run to
+    branch from, and any other keyword is a setting, such as `steps` or `redo={"period": 9}`.
     """
     with training():
-        from . import launch
+        from .training import launch
 
         stored = as_run(source)
         chosen = configure(agent, env, config, stored, settings)
@@ -83,15 +85,15 @@ def train(
 
 
 def configure_continual(
-    method: str | Path | type, benchmark: str, config: str | Path | None, settings: dict[str, Any]
+    method: AgentChoice, benchmark: str, config: str | Path | None, settings: dict[str, Any]
 ) -> Config:
-    from .continual_config import continual_config
+    from .config.assembly import continual_config
 
     return continual_config(method, benchmark, *layers(config, settings))
 
 
 def train_continual(
-    method: str | Path | type,
+    method: AgentChoice,
     benchmark: str,
     *,
     config: str | Path | None = None,
@@ -101,7 +103,7 @@ def train_continual(
 ) -> Path:
     """Run a method on a supervised benchmark, and return the run's folder."""
     with training():
-        from . import launch
+        from .training import launch
 
         chosen = configure_continual(method, benchmark, config, settings)
         with launch.started(chosen, as_path(out), Progress(quiet)) as job:
@@ -115,28 +117,28 @@ def resume(
     tasks: int | None = None,
     data: str | Path | None = None,
     device: str | None = None,
-    agent: AgentChoice = None,
+    agent: AgentChoice | None = None,
     env: EnvChoice = None,
     quiet: bool = False,
 ) -> Path:
     """Go on with a run, to its end or to a later one. `agent` and `env` replace its own code."""
     changes = {"steps": steps, "tasks": tasks, "data": data, "device": device}
     with training():
-        from . import launch
+        from .training import launch
 
         changes = {key: value for key, value in changes.items() if value is not None}
         with launch.resumed(run, changes, Progress(quiet), agent, env) as job:
             return job.run()
 
 
-def load(run: str | Path, *, agent: AgentChoice = None) -> Policy:
+def load(run: str | Path, *, agent: AgentChoice | None = None) -> Policy:
     """The policy of a run, or of one of its snapshots. No simulator is needed."""
-    from .policy import Policy
-    from .stored import StoredRun
+    from .export.policy import Policy
+    from .store.stored import StoredRun
 
     stored = StoredRun(run).of_an_agent()
     state = stored.load(buffer=False)
-    return Policy(stored.config(state, agent), state)
+    return Policy(stored.train_config(state, agent), state)
 
 
 def evaluate(
@@ -145,7 +147,7 @@ def evaluate(
     episodes: int | None = None,
     seed: int | None = None,
     video: str | Path | None = None,
-    agent: AgentChoice = None,
+    agent: AgentChoice | None = None,
     env: EnvChoice = None,
 ) -> list[float]:
     """The returns of the deterministic policy. By default, on the episodes of returns.csv."""
@@ -157,24 +159,24 @@ def score(
     episodes: int | None = None,
     seed: int | None = None,
     video: str | Path | None = None,
-    agent: AgentChoice = None,
+    agent: AgentChoice | None = None,
     env: EnvChoice = None,
 ) -> tuple[int, list[float]]:
     """The step of the checkpoint that `evaluate` plays, and its returns."""
-    from .config import with_env_code
-    from .evaluation import make_environment, play
-    from .identity import Identity
-    from .policy import Policy
-    from .runner import check_spaces
-    from .stored import StoredRun
-    from .video import check_video, recording
+    from .config.assembly import with_env_code
+    from .export.policy import Policy
+    from .store.stored import StoredRun
+    from .training.evaluation import make_environment, play
+    from .training.runner import check_spaces
+    from .training.video import check_video, recording
+    from .usercode.identity import Identity
 
     with explained():
         stored, file = StoredRun(run).of_an_agent(), as_path(video)
         state = stored.load(buffer=False)
         if file:
             check_video(file, stored.values["env"])
-        config = with_env_code(stored.with_environment(stored.config(state, agent), env))
+        config = with_env_code(stored.with_environment(stored.train_config(state, agent), env))
         wanted = {"eval_episodes": episodes, "seed": seed}
         s = config.changed(**{k: v for k, v in wanted.items() if v is not None}).run
         environment = make_environment(config, render=file is not None)

@@ -8,8 +8,8 @@ import click
 
 import zoo
 
-from . import console
 from .errors import Interrupted, ZooError, explained
+from .training import console
 
 Command = Callable[..., None]
 
@@ -82,7 +82,7 @@ env_option = click.option("--env", metavar="ID", help="Your environment, moved o
 
 def given(pairs: tuple[str, ...] = (), **flags: str | None) -> dict[str, Any]:
     """The settings on the command line. Their values are read as YAML."""
-    from . import yamlfile
+    from .config import yamlfile
 
     settings = {}
     for pair in [*pairs, *(f"{key}={text}" for key, text in flags.items() if text is not None)]:
@@ -109,11 +109,11 @@ def train(
     agent: str, env: str, file: Path | None, source: Path | None, out: Path | None, **flags: Any
 ) -> None:
     """Train AGENT, a name or a .py file, on ENV."""
-    from . import neighbours
+    from .config import neighbours
 
     with neighbours.announced():
         from .api import as_run, configure
-        from .pool import start_seeds
+        from .sweeps.pool import start_seeds
 
         stored = as_run(source)
         configs = [configure(agent, env, file, stored, s) for s in per_seed(**flags)]
@@ -133,11 +133,11 @@ def continual(
     **flags: Any,
 ) -> None:
     """Run METHOD, a name or a .py file, on a supervised BENCHMARK."""
-    from . import neighbours
+    from .config import neighbours
 
     with neighbours.announced():
         from .api import configure_continual
-        from .pool import start_seeds
+        from .sweeps.pool import start_seeds
 
         settings = [{**s, "data": data} if data else s for s in per_seed(**flags)]
         start_seeds([configure_continual(method, benchmark, file, s) for s in settings], out)
@@ -153,7 +153,7 @@ def continual(
 @options(data_option, agent_option)
 def inspect(runs: tuple[Path, ...], out: Path, at: tuple[int, ...], **choices: Any) -> None:
     """Draw the gradient flow and the dormancy of one or two checkpoints."""
-    from . import inspection
+    from .reports import inspection
 
     for path in inspection.inspect(list(runs), out, list(at), **choices):
         click.echo(path)
@@ -163,9 +163,9 @@ def inspect(runs: tuple[Path, ...], out: Path, at: tuple[int, ...], **choices: A
 @train_options
 def config(agent: str, env: str, file: Path | None, source: Path | None, **flags: Any) -> None:
     """Print the YAML that `train`, or for a benchmark `continual`, would use."""
-    from . import hardware, yamlfile
     from .api import as_run, configure, configure_continual
-    from .listing import packaged_names
+    from .config import hardware, yamlfile
+    from .config.listing import packaged_names
 
     settings, *others = per_seed(**flags)
     if others:
@@ -221,7 +221,7 @@ def evaluate(
 @click.option("--force", is_flag=True, help="Replace a file that is there.")
 def export(agent: str, out: Path, force: bool) -> None:
     """Write AGENT as one Python file that does not need the zoo."""
-    from .export import write_export
+    from .export.single_file import write_export
 
     write_export(agent, out, force)
     click.echo(f"Wrote {out}. Import it, run it as a script, or give it to `zoo train`.")
@@ -236,7 +236,7 @@ def export(agent: str, out: Path, force: bool) -> None:
 @click.option("--out", type=PATH, metavar="DIR", help="Default: runs/EXPERIMENT.")
 def sweep(experiment: str, pairs: tuple[str, ...], extra: tuple[str, ...], **choices: Any) -> None:
     """Run EXPERIMENT, a name or a YAML file, and write its report. Run again to resume."""
-    from .sweep import sweep
+    from .sweeps.sweep import sweep
 
     sweep(experiment, given(pairs), options=given(extra), **choices)
 
@@ -254,6 +254,6 @@ def report(paths: tuple[Path, ...], out: Path) -> None:
 @main.command("list")
 def list_all() -> None:
     """Show the agents, environments, benchmarks and experiments."""
-    from .listing import overview
+    from .config.listing import overview
 
     click.echo(overview())

@@ -5,12 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from .. import catalog
 from ..agents import AGENTS
-from ..agents.classifier import ClassifierSettings
-from ..continual_config import ContinualSettings
+from ..config.defaults import defaults
+from ..config.settings import INCIDENTAL_KEYS
 from ..errors import ZooError
-from ..settings import INCIDENTAL_KEYS, TrainSettings, keys
 from .labels import ORIGIN_KEYS
 from .runs import Kind
 
@@ -19,9 +17,9 @@ LABEL = "report_label"  # A report's own curves.csv has it, and leaves nothing t
 
 @functools.cache
 def known_settings() -> set[str]:
-    agents = [catalog.find(agent)[1].Settings for agent in AGENTS]
-    kinds = [TrainSettings, ContinualSettings, ClassifierSettings, *agents]
-    declared = {key for kind in kinds for key in keys(kind) if key not in INCIDENTAL_KEYS}
+    every = {name: defaults(name, False) | defaults(name, True) for name in AGENTS}
+    declared = {key for values in every.values() for key in values} - {*INCIDENTAL_KEYS}
+    declared |= {f"{name}.{key}" for name in AGENTS for key in every[name].keys() - every["sac"]}
     return declared | {"file", *ORIGIN_KEYS}
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..listing import packaged_names
+from ..config.listing import packaged_names
 from . import stats
 from .groups import Group, close, labelled
 from .runs import RL

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
 
-from .. import plots
+from . import plots
 from .comparison import Comparison, Ranking, Row
 from .groups import Group
 from .runs import RL

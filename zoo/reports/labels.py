@@ -3,10 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
-from .. import catalog
-from ..agents import AGENTS
-from ..agents.sac import SAC
-from ..settings import keys
+from ..config.defaults import defaults
 from .runs import Run
 
 # These say how a run came about, as does each env.ARGUMENT. A run of any agent may lack them.
@@ -25,14 +22,8 @@ def shown(value: Any) -> str:
 
 def own_defaults(agent: str) -> dict[str, Any]:
     """The settings that a built-in agent adds or changes, which its name already implies."""
-    if agent not in AGENTS:
-        return {}
-    common, own = vars(SAC.Settings()), vars(catalog.find(agent)[1].Settings())
-    return {
-        k: v
-        for k, v in own.items()
-        if k not in keys(SAC.Settings) or (k == "adalin" and v != common[k])
-    }
+    common, own = defaults("sac", False), defaults(agent, False)
+    return {k: v for k, v in own.items() if k not in common or (k == "adalin" and v != common[k])}
 
 
 def is_origin(key: str) -> bool:

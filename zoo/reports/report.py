@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from urllib.parse import quote
 
-from .. import plots
 from ..errors import ZooError
-from . import tables, text
+from . import plots, tables, text
 from .caveats import caveats
 from .comparison import compare
 from .curves import read_curves

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from .. import catalog, folder
-from ..defaults import with_defaults
+from ..config import catalog
+from ..config.defaults import with_defaults
+from ..config.settings import INCIDENTAL_KEYS
 from ..errors import ZooError
-from ..settings import INCIDENTAL_KEYS
-from ..stored import StoredRun
+from ..store import folder
+from ..store.stored import StoredRun
 
 
 class Kind(NamedTuple):
@@ -69,8 +70,7 @@ def read_run(path: Path) -> Run:
     agent, task, seed = values.pop(kind.agent), values.pop(kind.task), values.pop("seed", 0)
     settings = {key: value for key, value in values.items() if key not in INCIDENTAL_KEYS}
     settings |= {"from": None} | stored.labels()
-    if catalog.agent_file(agent):
-        agent = Path(agent).name
+    agent = catalog.short_name(agent)
     record = stored.provenance()
     if checksum := record.get("data_checksum"):
         settings["data"] = f"{checksum:08x}"

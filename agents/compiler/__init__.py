@@ -1,0 +1,1 @@
+"""The fast update: tracing, guarding, compiling and checking it."""

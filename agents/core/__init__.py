@@ -1,0 +1,1 @@
+"""What the learners and the methods are built from."""

@@ -1,0 +1,95 @@
+"""Measures of plasticity. They use their own random numbers, and never change the training."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..nets.network import unit_scores
+from .seeds import seeded
+
+BATCH_SIZE = 1024
+NAMES = [
+    "dormant_0",
+    "dormant_0.1",
+    "srank",
+    "effective_rank",
+    "weight_norm",
+    "gradient_norm",
+    "alpha",
+]
+COLUMNS = ",".join(["network", "layer", *NAMES])
+
+
+def ranks(features: Tensor) -> tuple[int, float]:
+    """For (samples, units): how many singular values hold 99% of their sum, and exp of the
+    entropy of their shares (the effective rank of Roy and Vetterli)."""
+    features = features.double()
+    squares = torch.linalg.eigvalsh(features.T @ features).flip(0)
+    values = squares.clamp(min=0).sqrt()
+    if not values.any():
+        return 0, 0.0
+    shares = values / values.sum()
+    return int((shares.cumsum(0) < 0.99).sum()) + 1, float(torch.special.entr(shares).sum().exp())
+
+
+def members(part: Any) -> Iterator[tuple[str, Any]]:
+    """The name of each network in a part, and its index into the stacked tensors."""
+    stack = part.network.stack
+    if stack:
+        yield from ((f"{part.name}{index + 1}", index) for index in range(stack[0]))
+    else:
+        yield part.name, ...
+
+
+def plasticity(agent: Any, seed: int) -> list[dict[str, Any]]:
+    """One row for each hidden layer of each network."""
+    rows = []
+    for part in agent.parts:
+        probe = agent.probe(part, BATCH_SIZE, seeded(seed, 3, agent.updates))
+        seen = part.network.record(probe.inputs)
+        hidden = [layer for layer in part.network.layers if layer.hidden]
+        trained = [layer.weight for layer in hidden if layer.weight.requires_grad]
+        with torch.enable_grad():
+            gradients = dict(zip(trained, torch.autograd.grad(probe.loss(), trained), strict=True))
+        for name, index in members(part):
+            for number, layer in enumerate(hidden, 1):
+                units = layer.by_unit(seen[layer][1])[index]
+                scores = unit_scores(units)
+                features = seen[layer][1][index]
+                srank, effective_rank = ranks(features if features.ndim == 2 else units)
+                gradient, alpha = gradients.get(layer.weight), layer.alpha
+                figures = [
+                    name,
+                    number,
+                    (scores <= 0).float().mean().item(),
+                    (scores <= 0.1).float().mean().item(),
+                    srank,
+                    effective_rank,
+                    layer.weight[index].norm().item(),
+                    None if gradient is None else gradient[index].norm().item(),
+                    None if alpha is None else alpha[index].mean().item(),
+                ]
+                rows.append(dict(zip(COLUMNS.split(","), figures, strict=True)))
+    return rows
+
+
+@torch.no_grad()
+def changes(agent: Any, seed: int, intervene: Callable[[], dict[str, float]]) -> dict[str, float]:
+    """Run an intervention. To its report add how far each network's weights and outputs moved."""
+    before = []
+    for part in agent.parts:
+        inputs = agent.probe(part, 256, seeded(seed, 4, agent.updates)).inputs
+        weights = {weight: weight.clone() for weight in part.network.parameters()}
+        before.append((part, inputs, weights, part.network(inputs)))
+    report = dict(intervene())
+    for part, inputs, weights, outputs in before:
+        report[f"{part.name}_weight_change"] = relative_change([*weights], [*weights.values()])
+        report[f"{part.name}_output_change"] = relative_change([part.network(inputs)], [outputs])
+    return {name: float(figure) for name, figure in report.items()}
+
+
+def relative_change(new: list[Tensor], old: list[Tensor]) -> float:
+    now, before = (torch.cat([tensor.flatten() for tensor in group]) for group in (new, old))
+    return float((now - before).norm() / before.norm().clamp(min=1e-12))

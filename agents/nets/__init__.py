@@ -1,0 +1,1 @@
+"""Networks, and the descriptions through which methods see them."""

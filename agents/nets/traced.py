@@ -1,0 +1,191 @@
+"""Any `nn.Module` as a network that describes itself."""
+
+import contextlib
+import dataclasses
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from ..adalin import AdaLin
+from ..core.settings import NetworkSettings
+from .activations import BASES
+from .description import Description, Roles, describe
+from .following import Followed, active, following, use_adalin
+from .network import Layer, Network, Reader, Seen
+from .readers import unit_axis
+from .tracing import trace, undisturbed
+from .views import Prior, Priors, View, prior_of, redraw
+
+
+@dataclasses.dataclass
+class Knowledge:
+    """In an object of its own, so that neither PyTorch nor a checkpoint takes it for state."""
+
+    example: Any  # an input
+    roles: Roles
+    untrained: set[Tensor]  # parameters that no optimiser has
+    priors: Priors = dataclasses.field(default_factory=dict)
+    description: Description = dataclasses.field(default_factory=Description)
+
+
+class Traced(Network):
+    """Holds a module, and the description that a pass of `example` through it gives."""
+
+    entry = "forward"  # the model's method that takes the inputs
+    watched = False  # whether a recording is open
+    injected = False
+
+    def __init__(
+        self, model: nn.Module, example: Any, roles: Roles, untrained: Iterable[Tensor] = ()
+    ) -> None:
+        super().__init__()
+        self.model = model
+        roles.check(name for name, _ in model.named_parameters(remove_duplicate=False))
+        self.known = Knowledge(example, roles, set(untrained))
+        self.known.priors |= {x: prior_of(x) for x in self.trained() if x.numel()}
+        self.describe()
+
+    def trained(self) -> set[Tensor]:
+        return {x for x in self.parameters() if x.requires_grad and x not in self.known.untrained}
+
+    def describe(self) -> None:
+        """As in evaluation. A second pass shows whether training has other readers."""
+        known, found = self.known, []
+        for training in (False, True):
+            with undisturbed(self.model, training):
+                nodes = trace(self.model, lambda: self.call(known.example))
+            found.append(describe(self.model, nodes, self.trained(), known.roles))
+        known.description, in_training = found[0], {x.name: x.read_by for x in found[1].layers}
+        for layer in self.views:
+            layer.priors = known.priors
+            if not layer.whole and layer.read_by != in_training.get(layer.name):
+                layer.whole = "its units are read otherwise in training than in evaluation"
+
+    def call(self, inputs: Any) -> Any:
+        return self.model(inputs)
+
+    def forward(self, *pieces: Any) -> Any:
+        with following() if self.watched else contextlib.nullcontext():
+            return self.call(torch.cat(pieces, -1) if len(pieces) > 1 else pieces[0])
+
+    # The description
+
+    @property
+    def views(self) -> list[View]:
+        return self.known.description.layers
+
+    def treatable(self, wanted: Callable[[View], bool]) -> list[Layer]:
+        return [layer for layer in self.views if wanted(layer) and not layer.spared]
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [*self.views]
+
+    @property
+    def stack(self) -> tuple[int, ...]:
+        return ()
+
+    @property
+    def heads(self) -> list[Layer]:
+        return self.treatable(lambda layer: layer.is_head)
+
+    @property
+    def groups(self) -> list[Layer]:
+        return self.treatable(lambda layer: not layer.whole)
+
+    def readers(self, layer: Layer) -> list[Reader]:
+        assert isinstance(layer, View)
+        return [Reader(reader.weight, columns) for reader, columns in layer.read_by.items()]
+
+    def features(self, count: int = 1) -> list[Layer]:
+        """The hidden layers that have fewer than `count` hidden layers after them."""
+        return self.treatable(lambda layer: layer.feature_rank < count)
+
+    def tail(self, count: int) -> list[Layer]:
+        """The heads, and the layers that have fewer than `count` − 1 hidden layers after them."""
+        return self.treatable(lambda layer: layer.is_head or layer.hidden_after < count - 1)
+
+    def notes(self) -> list[str]:
+        roles = {"features": self.features(), "heads": self.heads, "replaceable": self.groups}
+        found = [f"{role}: {listed(x.name for x in xs) or 'none'}" for role, xs in roles.items()]
+        return found + [f"not replaceable: {line}" for line in self.reasons(self.groups)]
+
+    def reasons(self, treated: list[Layer], why: Callable[[View], str] | None = None) -> list[str]:
+        """All with parameters but the `treated` layers, on one line for each reason."""
+        left = defaultdict(list)
+        for layer in self.views:
+            if layer not in treated:
+                left[layer.spared or (why(layer) if why else layer.whole)].append(layer.name)
+        for name, reason in self.known.description.others.items():
+            left[reason].append(name)
+        return [f"{listed(names)} ({reason})" for reason, names in left.items()]
+
+    # What methods do with it
+
+    def redraw(self, generator: torch.Generator) -> Self:
+        redraw(self.model, self.known.priors, generator)
+        return self
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[Seen]:
+        seen: Seen = {}
+
+        def ran(layer: View, module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
+            seen[layer] = inputs[0], output
+            if not layer.hidden:
+                return output.clone()  # The model may go on in place.
+            if not layer.adalin and (mode := active()):
+                mode.waiting[output] = lambda x, activation, in_place: keep(layer, activation())
+            return output
+
+        def keep(layer: View, activations: Tensor) -> Tensor:
+            seen[layer] = seen[layer][0], activations
+            return activations
+
+        def adalin_ran(layer: View, module: nn.Module, inputs: Any, output: Tensor) -> None:
+            if layer in seen:
+                keep(layer, output)
+
+        before, self.watched = self.watched, True
+        with contextlib.ExitStack() as hooks:
+            hooks.callback(lambda: self.stop_watching(before))
+            for layer in self.views:
+                for module, hook in ((layer.affine, ran), (layer.adalin, adalin_ran)):
+                    if module is not None:
+                        handle = module.register_forward_hook(functools.partial(hook, layer))
+                        hooks.enter_context(handle)
+            yield seen
+
+    def stop_watching(self, watched: bool) -> None:
+        self.watched = watched
+
+    def swap_activations(self, s: NetworkSettings, generator: torch.Generator) -> None:
+        """Give AdaLin to the hidden layers, each with its own activation as the base."""
+        shared: dict[int | None, nn.Parameter] = {}
+        for layer in self.views:
+            if layer.spared or layer.activation_name not in BASES:
+                continue
+            own = dataclasses.replace(s, activation=layer.activation_name)  # type: ignore[arg-type]
+            adalin = AdaLin.of(own, layer.units, unit_axis(layer.affine)).to(layer.weight)
+            if s.adalin_alpha == "network":
+                adalin.alpha = shared.setdefault(layer.member, adalin.alpha)
+            self.known.priors[adalin.alpha] = Prior(0, 1)
+            redraw(adalin, self.known.priors, generator)
+            layer.affine.add_module("adalin", adalin)
+            layer.affine.register_forward_hook(use_adalin)
+            layer.adalin, layer.activation_name = adalin, "AdaLin"
+            scope = self.model.get_submodule(layer.scope or "")
+            method = self.entry if layer.scope is None else "forward"
+            if not isinstance(getattr(scope, method), Followed):
+                setattr(scope, method, Followed(getattr(scope, method)))
+        for module in self.modules():
+            if isinstance(module, nn.TransformerEncoder):  # AdaLin takes no nested tensors.
+                module.use_nested_tensor = False
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(name or "the model" for name in names)

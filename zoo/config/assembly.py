@@ -1,0 +1,110 @@
+"""Puts a run's settings together: the dataclasses, the packaged YAML, a file, then the flags."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ..envs import registry
+from ..errors import ZooError, explained, unknown
+from ..usercode import factory, origins
+from . import catalog, yamlfile
+from .catalog import AgentChoice, Recipe
+from .checking import defaults
+from .config import Config, ContinualConfig, Schema, TrainConfig
+from .listing import HYPERPARAMS, packaged_names
+from .methods import built_in, loosely
+
+C = TypeVar("C", bound=Config)
+
+
+def with_env_code(config: C) -> C:
+    """`config` with the user's part in its environment. This may run that part."""
+    if not isinstance(config, TrainConfig):
+        return config
+    if config.factory:
+        return dataclasses.replace(config, env_code=factory.examined(config.factory)[1])
+    code = origins.of_environment(config.task, config.agent_code, config.run.seed)
+    # The agent's functions can now import from the environment's folder too.
+    codes = tuple(map(origins.completed, config.agent_codes))
+    return dataclasses.replace(config, agent_codes=codes, env_code=code)
+
+
+def packaged(files: list[Path], kind: type[Config], recipe: Recipe) -> Iterator[dict[str, Any]]:
+    """What these packaged files set for an agent: the common sections, then each part's own."""
+    schema, contents = Schema(kind, recipe), [yamlfile.read(file) for file in files]
+    sections, decided = [("common", "")], set()
+    parts = [("", recipe.learner), ("", recipe.architecture), *recipe.methods.items()]
+    for label, part in (pair for pair in parts if pair[1]):
+        name = catalog.ancestor(part)
+        sections += [(name, label)] if name else []
+        # A default that a user's own class changes is a decision, which these files do not undo.
+        ours = defaults(kind.Learner.Settings) | settings_of(built_in(name or "sac")[1])
+        changed = {key for key, value in settings_of(part).items() if value != ours.get(key)}
+        decided |= {placed(key, label, schema) for key in changed}
+    for section, label in sections:
+        for content in contents:
+            values = {placed(k, label, schema): v for k, v in content.get(section, {}).items()}
+            yield {k: v for k, v in values.items() if k not in decided and schema.has(k)}
+
+
+def settings_of(part: Any) -> dict[str, Any]:
+    return defaults(part.Settings) if hasattr(part, "Settings") else {}
+
+
+def placed(key: str, label: str, schema: Schema) -> str:
+    return f"{label}.{key}" if label and key not in schema.taken else key
+
+
+def environment_files(env: str) -> list[Path]:
+    own = [file for file in HYPERPARAMS.glob("*.yaml") if file.stem == env]
+    family = "mujoco" if registry.is_gymnasium_mujoco(env) else None
+    family = yamlfile.read(own[0]).get("family") if own else family
+    shared = [HYPERPARAMS / "families" / f"{family}.yaml"] if family else []
+    return [HYPERPARAMS / "default.yaml", *shared, *own]
+
+
+def environment_name(env: str) -> str:
+    with explained():
+        name = registry.canonical(env)
+    if name is None:
+        known = registry.control_tasks() + registry.gymnasium_ids()
+        raise unknown("environment", env, known, "For one of your own, write module:Id.")
+    return name
+
+
+def train_config(
+    agent: AgentChoice, env: str | registry.Factory, *layers: Mapping[str, Any]
+) -> TrainConfig:
+    recipe = catalog.find(agent)
+    if isinstance(env, str):
+        name = known = environment_name(env)
+    elif callable(env):
+        known, code = factory.examined(env)
+        known = task[1] if (task := registry.CONTROL_ID.fullmatch(known)) else known
+        name = f"<factory {known}>" if known else "<factory>"
+    else:
+        raise ZooError("Give the environment's name, or a function that makes a new one each time.")
+    usual = packaged(environment_files(known), TrainConfig, recipe)
+    config = TrainConfig.of(recipe, name, *usual, *layers)
+    if isinstance(env, str):
+        return with_env_code(config)
+    if config.run.env_kwargs:
+        raise ZooError("env_kwargs does not reach a factory. Pass the arguments inside it.")
+    return dataclasses.replace(config, factory=env, env_code=code)
+
+
+def continual_config(
+    method: AgentChoice, benchmark: str, *layers: Mapping[str, Any]
+) -> ContinualConfig:
+    recipe, name = catalog.find(method, supervised=True), loosely(benchmark)
+    if name not in (known := packaged_names("benchmarks")):
+        raise unknown("benchmark", benchmark, known, "`zoo list` shows all.")
+    files = [HYPERPARAMS / "benchmarks" / f"{stem}.yaml" for stem in ("default", name)]
+    return ContinualConfig.of(recipe, name, *packaged(files, ContinualConfig, recipe), *layers)
+
+
+def from_flat(values: Mapping[str, Any]) -> Config:
+    if "benchmark" in values:
+        return continual_config(values["method"], values["benchmark"], values)
+    return train_config(values["agent"], values["env"], values)

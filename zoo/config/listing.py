@@ -1,0 +1,36 @@
+"""The text of `zoo list`."""
+
+import importlib.resources
+import textwrap
+from pathlib import Path
+
+from ..agents import AGENTS, METHOD_NAMES
+
+HYPERPARAMS = Path(str(importlib.resources.files("zoo.hyperparams")))
+
+
+def packaged_names(subfolder: str = "") -> list[str]:
+    names = (file.stem for file in (HYPERPARAMS / subfolder).glob("*.yaml"))
+    return sorted((name for name in names if name != "default"), key=lambda n: (n[0].isupper(), n))
+
+
+def method_names() -> list[str]:
+    return list(dict.fromkeys(METHOD_NAMES.get(agent, agent) for agent in AGENTS))
+
+
+def section(title: str, words: list[str]) -> str:
+    body = textwrap.wrap(", ".join(words), 96, break_on_hyphens=False)
+    return "\n  ".join([title, *body])
+
+
+def overview() -> str:
+    agents = [f"  {name:18}{entry.summary}" for name, entry in AGENTS.items()]
+    sections = [
+        "\n".join(["Agents (or your own .py file)", *agents]),
+        section("Environments with their own settings", packaged_names())
+        + "\n  Any other DeepMind Control task, or Gymnasium id with Box actions, works too.",
+        section("Methods for `zoo continual`", method_names()),
+        section("Benchmarks", packaged_names("benchmarks")),
+        section("Experiments for `zoo sweep`", packaged_names("experiments")),
+    ]
+    return "\n\n".join(sections)

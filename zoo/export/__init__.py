@@ -1,0 +1,1 @@
+"""What leaves the zoo: an agent as one file, and a trained policy."""

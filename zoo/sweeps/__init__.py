@@ -1,0 +1,1 @@
+"""Many runs at once: experiments, the local pool and clusters."""

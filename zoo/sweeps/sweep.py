@@ -1,0 +1,115 @@
+"""Brings all runs of an experiment to their end, and writes its report."""
+
+import contextlib
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+from ..config.config import Config
+from ..config.defaults import with_defaults
+from ..config.settings import INCIDENTAL_KEYS
+from ..errors import Interrupted, ZooError
+from ..store import checkpoint, folder
+from ..store.stored import StoredRun
+from ..training import launch
+from ..training.progress import Progress
+from ..usercode import data_files, identity
+from ..usercode.pinning import pinned
+from . import cluster, experiment, placement, pool
+from .orders import Order
+
+
+def status(path: Path, config: Config) -> str:
+    if not (path / folder.CONFIG).exists():
+        return "new"
+    run, planned = StoredRun(path), config.flat()
+    stored = with_defaults(run.values)
+    remedy = "Move that run out of the sweep's folder, or choose another --out."
+    for key in sorted({*stored} & {*planned} - {*INCIDENTAL_KEYS, "agent", "method", "data"}):
+        wanted = list(planned[key]) if isinstance(planned[key], tuple) else planned[key]
+        if wanted not in ("auto", stored[key]):
+            raise ZooError(
+                f"{path} now has {key}: {stored[key]}, and the experiment has {wanted}. {remedy}"
+            )
+    record = run.provenance()
+    other_code = "agent_code" in record and identity.edited(record, identity.record(config))
+    if other_code or record.get("earlier"):
+        raise ZooError(f"{path} was resumed with other code or other settings. {remedy}")
+    if edited := data_files.edited(record.get("data_files", {}), config.agent_code):
+        raise ZooError(
+            f"{', '.join(edited)} has changed since {path} read it. Change it back, or choose "
+            "another --out to train with the new data."
+        )
+    try:
+        state = checkpoint.load(path / folder.CHECKPOINT, buffer=False)
+    except ZooError:
+        return "resume"  # which starts it again, or says what is wrong
+    return "finished" if launch.is_finished(state, config) else "resume"
+
+
+def listing(runs: dict[Path, Config], states: dict[Path, str]) -> list[str]:
+    flats = [config.flat() for config in runs.values()]
+    seen: dict[str, set[str]] = defaultdict(set)
+    for key, value in (item for flat in flats for item in flat.items()):
+        seen[key].add(repr(value))
+    skipped = {"seed", "agent", "env", "method", "benchmark", *INCIDENTAL_KEYS}
+    width = max(len(str(path)) for path in runs)
+    lines = []
+    for (path, config), flat in sorted(
+        zip(runs.items(), flats, strict=True), key=lambda r: r[0][0]
+    ):
+        varied = [f"{k}={v}" for k, v in flat.items() if len(seen[k]) > 1 and k not in skipped]
+        updates = f"{launch.planned_updates(config):>12,} updates"
+        lines.append(f"{states[path]:9}{path!s:{width}} {updates}  {' '.join(varied)}".rstrip())
+    return lines
+
+
+def sweep(
+    name: str,
+    overrides: dict[str, Any],
+    out: Path | None,
+    on: str,
+    options: dict[str, Any],
+    dry_run: bool,
+) -> None:
+    plan = experiment.load(name, overrides)
+    out = out or Path("runs", plan.name)
+    runs = {out / path: config for path, config in plan.runs.items()}
+    states = {path: status(path, config) for path, config in runs.items()}
+    orders = [
+        Order(config.flat(), path, str(path.relative_to(out)), resumes=True, codes=config.codes)
+        for path, config in runs.items()
+        if states[path] != "finished"
+    ]
+    updates = sum(launch.planned_updates(config) for config in runs.values())
+    counts = (
+        f"{len(runs):,} runs with {updates:,} updates; {len(runs) - len(orders):,} are finished"
+    )
+    if dry_run:
+        Progress().say("\n".join([*listing(runs, states), counts]))
+        return
+    carry_out = cluster.backend(on, options)
+    folder.check_free(out)
+    placement.check(orders, runs, on == "local")
+    Progress().say(f"{plan.name}: {counts}. They are in {out}")
+    try:
+        failures = carry_out(orders, out) if orders else {}
+    except Interrupted as stop:
+        raise Interrupted(
+            f"{stop} The same command goes on from the checkpoints.", stop.signal
+        ) from None
+
+    from ..reports.inspection import inspect
+    from ..reports.report import write_report
+
+    begun = [path for path in runs if (path / folder.CONFIG).exists()]
+    # If every run failed, the failures are what the user needs to see.
+    with contextlib.suppress(*[ZooError] * bool(failures)):
+        figures = {}
+        for path in (path for path in begun if plan.inspect and path not in failures):
+            place = out / "report" / "inspect" / path.relative_to(out)
+            with pinned(*runs[path].codes):
+                figures[str(path.relative_to(out))] = inspect([path], place, [])
+        Progress().say(f"Report: {write_report(begun, out / 'report', plan.name, figures)}")
+    if failures:
+        raise ZooError(pool.failure_summary(failures, len(runs)))

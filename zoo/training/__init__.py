@@ -1,0 +1,1 @@
+"""The two training loops, and all that starts, stops and evaluates them."""
