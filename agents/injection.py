@@ -65,10 +65,15 @@ class InjectionBoth(Periodic):
         return super().schedule[:1]
 
     def treats(self, part: Part) -> list[Layer]:
+        if part.network.architecture:
+            return part.network.injection_treats()
         return part.network.tail(2)
 
     def reset(self, part: Part) -> None:
-        if not isinstance(part.network[-1], InjectedHead):
+        if part.network.architecture:
+            part.network.inject(self.reset_generator, part.target)
+            part.optimizer.track(part.network.named_parameters())
+        elif not isinstance(part.network[-1], InjectedHead):
             inject(part, head_of(part.network).fresh(self.reset_generator))
 
     def reshape(self, part: Part, names: list[str]) -> None:

@@ -1,5 +1,6 @@
 """Measures of plasticity. They use their own random numbers, and never change the training."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from ..nets.network import unit_scores
 from .seeds import seeded
 
 BATCH_SIZE = 1024
+MOST_NUMBERS = 2**26  # in all layers' outputs for one batch
 NAMES = [
     "dormant_0",
     "dormant_0.1",
@@ -34,44 +36,63 @@ def ranks(features: Tensor) -> tuple[int, float]:
     return int((shares.cumsum(0) < 0.99).sum()) + 1, float(torch.special.entr(shares).sum().exp())
 
 
-def members(part: Any) -> Iterator[tuple[str, Any]]:
-    """The name of each network in a part, and its index into the stacked tensors."""
-    stack = part.network.stack
+def members(part: Any, layer: Any = None) -> Iterator[tuple[str, Any]]:
+    """The name of each network that a layer belongs to, and its index into the layer's tensors.
+    The zoo's twins are stacked in each layer. Those of a user's architecture have their own."""
+    stack, member = part.network.stack, getattr(layer, "member", None)
     if stack:
         yield from ((f"{part.name}{index + 1}", index) for index in range(stack[0]))
     else:
-        yield part.name, ...
+        yield part.name if member is None else f"{part.name}{member + 1}", ...
 
 
-def plasticity(agent: Any, seed: int) -> list[dict[str, Any]]:
+def by_member(part: Any, layers: list[Any]) -> Iterator[tuple[str, int, Any, Any]]:
+    """Network by network: its name, each layer's number in it, the layer, and that index."""
+    found = defaultdict(list)
+    for layer in layers:
+        for name, index in members(part, layer):
+            found[name].append((layer, index))
+    for name, own in found.items():
+        yield from ((name, number, *pair) for number, pair in enumerate(own, 1))
+
+
+def batch_size(network: Any, wanted: int) -> int:
+    """Fewer samples where a user's architecture has large activations, as a ResNet does."""
+    return min(wanted, max(64, MOST_NUMBERS // getattr(network, "numbers_per_sample", 1)))
+
+
+def plasticity(agent: Any, seed: int, with_loss: bool = True) -> list[dict[str, Any]]:
     """One row for each hidden layer of each network."""
     rows = []
     for part in agent.parts:
-        probe = agent.probe(part, BATCH_SIZE, seeded(seed, 3, agent.updates))
+        size = batch_size(part.network, BATCH_SIZE)
+        probe = agent.probe(part, size, seeded(seed, 3, agent.updates))
         seen = part.network.record(probe.inputs)
         hidden = [layer for layer in part.network.layers if layer.hidden]
         trained = [layer.weight for layer in hidden if layer.weight.requires_grad]
-        with torch.enable_grad():
-            gradients = dict(zip(trained, torch.autograd.grad(probe.loss(), trained), strict=True))
-        for name, index in members(part):
-            for number, layer in enumerate(hidden, 1):
-                units = layer.by_unit(seen[layer][1])[index]
-                scores = unit_scores(units)
-                features = seen[layer][1][index]
-                srank, effective_rank = ranks(features if features.ndim == 2 else units)
-                gradient, alpha = gradients.get(layer.weight), layer.alpha
-                figures = [
-                    name,
-                    number,
-                    (scores <= 0).float().mean().item(),
-                    (scores <= 0.1).float().mean().item(),
-                    srank,
-                    effective_rank,
-                    layer.weight[index].norm().item(),
-                    None if gradient is None else gradient[index].norm().item(),
-                    None if alpha is None else alpha[index].mean().item(),
-                ]
-                rows.append(dict(zip(COLUMNS.split(","), figures, strict=True)))
+        gradients = {}
+        if trained and with_loss:
+            with torch.enable_grad():
+                found = torch.autograd.grad(probe.loss(), trained, allow_unused=True)
+            gradients = dict(zip(trained, found, strict=True))
+        for name, number, layer, index in by_member(part, hidden):
+            units = layer.by_unit(seen[layer][1])[index]
+            scores = unit_scores(units)
+            features = seen[layer][1][index]
+            srank, effective_rank = ranks(features if features.ndim == 2 else units)
+            gradient, alpha = gradients.get(layer.weight), getattr(layer, "alpha", None)
+            figures = [
+                name,
+                number,
+                (scores <= 0).float().mean().item(),
+                (scores <= 0.1).float().mean().item(),
+                srank,
+                effective_rank,
+                layer.weight[index].norm().item(),
+                None if gradient is None else gradient[index].norm().item(),
+                None if alpha is None else alpha[index].mean().item(),
+            ]
+            rows.append(dict(zip(COLUMNS.split(","), figures, strict=True)))
     return rows
 
 

@@ -1,6 +1,7 @@
 """Makes a learner's networks from a user's `nn.Module`."""
 
 import contextlib
+import copy
 import inspect
 import math
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from ..core.settings import NetworkSettings
 from .description import Roles
+from .network import Network
 from .traced import Traced
 from .tracing import own_random_numbers, undisturbed
 
@@ -38,6 +40,7 @@ class Built(Traced):
     def describe(self) -> None:
         self.known.example = self.known.example.to(next(self.parameters()).device)
         super().describe()
+        self.numbers_per_sample = max(1, self.known.description.numbers // EXAMPLES)
         for layer in self.views if isinstance(self.model, Twins) else ():
             layer.member = int(layer.name.partition(".")[0])
 
@@ -102,17 +105,22 @@ def instance(kind: type[nn.Module], shape: tuple[int, ...], outputs: int, s: Any
             f"parameters need a default, or the name of a setting: {error}"
         ) from None
     model = kind(*args, **kwargs)
+    if not (trained := [name for name, x in model.named_parameters() if x.requires_grad]):
+        raise ValueError(f"{kind.__name__} has no parameters to train")
     x = torch.zeros(EXAMPLES, *(shape if "shape" in kwargs else [math.prod(shape)]))
-    with torch.no_grad():
-        result = model.eval()(x)
+    with torch.enable_grad():  # On a copy, so that its running statistics stay.
+        trial = copy.deepcopy(model).train()
+        result = trial(x)
     if not isinstance(result, Tensor) or result.shape != (EXAMPLES, outputs):
         found = tuple(result.shape) if isinstance(result, Tensor) else type(result).__name__
         raise ValueError(
             f"for inputs of shape {tuple(x.shape)}, {kind.__name__} must give a tensor of shape "
             f"{(EXAMPLES, outputs)}, and not {found}"
         )
-    if not any(weight.requires_grad for weight in model.parameters()):
-        raise ValueError(f"{kind.__name__} has no parameters to train")
+    weights = list(map(trial.get_parameter, trained))
+    gradients = torch.autograd.grad(result, weights, torch.ones_like(result), allow_unused=True)
+    if idle := [name for name, x in zip(trained, gradients, strict=True) if x is None]:
+        raise ValueError(f"{kind.__name__} does not use its {idle[0]}. Remove or freeze that")
     return model
 
 
@@ -123,7 +131,7 @@ def built(
     settings: NetworkSettings,
     generator: torch.Generator,
     stack: tuple[int, ...] = (),
-) -> Built:
+) -> Network:
     """A network from (batch, *shape) to (*stack, batch, outputs), on the CPU."""
     shape, seed = tuple(shape), int(torch.randint(2**62, (), generator=generator))
     with random_numbers(seed, torch.device("cpu")):
@@ -143,6 +151,4 @@ def built(
         )
     if settings.adalin:
         network.swap_activations(settings, generator)
-        if all(layer.alpha is None for layer in network.layers):
-            raise ValueError(f"{kind.__name__} has no hidden layer whose activation AdaLin knows")
     return network

@@ -56,9 +56,11 @@ class Description:
     numbers: int = 0  # in all layers' outputs
 
 
-def describe(model: nn.Module, nodes: list[Node], trained: set[Tensor], roles: Roles) -> Description:
+def describe(
+    model: nn.Module, nodes: list[Node], trained: set[Tensor], roles: Roles
+) -> Description:
     names = {module: name for name, module in model.named_modules()}
-    uses = Counter(weight for node in nodes if not node.place for weight in node.weights)
+    uses = Counter[Tensor](x for node in nodes if not node.place for x in node.weights)
     views = {
         node: View(names[module], module)
         for node in nodes
@@ -118,20 +120,26 @@ def activation_chains(nodes: list[Node], views: dict[Node, View]) -> dict[Node, 
     open_chains: dict[Node, list[Node]] = {}
     chains: dict[Node, list[Node]] = {}
     for node in nodes:
-        depth[node] = (node in views) + max(map(depth.__getitem__, node.sources.values()), default=0)
+        depth[node] = (node in views) + max(
+            map(depth.__getitem__, node.sources.values()), default=0
+        )
         waiting = [open_chains[x] for x in node.sources.values() if x in open_chains]
         waiting = [chain for chain in waiting if chain[0] not in chains]
         if node in views and not views[node].is_head:
             open_chains[node] = [node]
         elif waiting:
             chain = [*max(waiting, key=lambda chain: depth[chain[0]]), node]
-            view = views[chain[0]]
             if node.name in ACTIVATIONS or node.name == "AdaLin":
                 chains[chain[0]] = chain
-            elif node.name in BEFORE_ACTIVATION and POOLS.get(node.name, 0) < -unit_axis(view.affine):
-                if node.shape[unit_axis(view.affine)] == view.units:
-                    open_chains[node] = chain
+            elif keeps_units(node, views[chain[0]]):
+                open_chains[node] = chain
     return chains
+
+
+def keeps_units(node: Node, view: View) -> bool:
+    axis = unit_axis(view.affine)
+    in_place = node.name in BEFORE_ACTIVATION and POOLS.get(node.name, 0) < -axis
+    return in_place and node.shape[axis] == view.units
 
 
 def name_activation(view: View, chain: list[Node], names: dict[nn.Module, str]) -> None:
@@ -146,10 +154,10 @@ def name_activation(view: View, chain: list[Node], names: dict[nn.Module, str]) 
         if (value := last.argument(1, key, usual)) != usual:
             view.activation_name += f"({key}={value})"
     around = [module for module in chain[0].within if module in last.within]
-    view.scope = names[around[-1]] if around else None
+    view.scope = names[around[-1]] if around else ""
 
 
-def find_norm(view: View, chain: list[Node], uses: Counter[nn.Parameter]) -> None:
+def find_norm(view: View, chain: list[Node], uses: Counter[Tensor]) -> None:
     for node in chain:
         module = node.within[-1] if node.within else None
         if node.name not in NORMS or not (node.weights or node.name == "batch_norm"):
@@ -180,8 +188,9 @@ def rank(nodes: list[Node], views: dict[Node, View], roles: Roles) -> None:
                 raise ValueError(f"{role} names {pattern!r}, which is no layer that runs just once")
 
 
-def others(model: nn.Module, layers: list[View], uses: Counter[nn.Parameter]) -> dict[str, str]:
-    covered, found = {weight for view in layers for weight in view.parameters()}, {}
+def others(model: nn.Module, layers: list[View], uses: Counter[Tensor]) -> dict[str, str]:
+    covered = {weight for view in layers for weight in view.parameters()}
+    found: dict[str, str] = {}
     for name, module in model.named_modules():
         for key, weight in module.named_parameters(recurse=False):
             if weight in covered:

@@ -47,6 +47,8 @@ def tensors_in(value: Any, depth: int = 4) -> Iterator[Tensor]:
         yield value
     elif depth and not isinstance(value, nn.Module | type):
         if not isinstance(value, list | tuple):
-            value = (value if isinstance(value, Mapping) else getattr(value, "__dict__", {})).values()
+            value = (
+                value if isinstance(value, Mapping) else getattr(value, "__dict__", {})
+            ).values()
         for item in value:
             yield from tensors_in(item, depth - 1)

@@ -25,7 +25,7 @@ class Columns(NamedTuple):
     units: int
     places: int
 
-    def __call__(self, weight: Tensor) -> Tensor:
+    def of(self, weight: Tensor) -> Tensor:
         block = weight.narrow(1, self.start, self.copies * self.units * self.places)
         return torch.unflatten(block, 1, (self.copies, self.units, self.places)).movedim(2, 0)
 
@@ -45,7 +45,7 @@ def readers_of(
     for node in nodes[nodes.index(start) + 1 :]:
         given = {x: labels[source] for x, source in node.sources.items() if source in labels}
         if given and node in layers:
-            found[layers[node]] = columns_of(layers[node], *given.values(), units=units)
+            found[layers[node]] = columns_of(layers[node], next(iter(given.values())), units)
         elif given and (result := passed_on(node, given)).numel() and result.max() >= 0:
             labels[node] = result
     if any(node.returned for node in labels):
@@ -82,7 +82,9 @@ def mixed_axes(node: Node, ndim: int) -> list[int]:
     """Those along which a pooling or the like combines numbers. None, for other functions."""
     if node.name in REDUCTIONS:
         axes = node.argument(1, "dim", node.kwargs.get("axis"))
-        return [axes] if isinstance(axes, int) else [*axes] if isinstance(axes, tuple | list) else []
+        return (
+            [axes] if isinstance(axes, int) else [*axes] if isinstance(axes, tuple | list) else []
+        )
     count = POOLS.get(node.name, 0)
     if node.name == "pad":
         count = len(node.argument(1, "pad")) // 2

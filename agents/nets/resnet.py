@@ -29,7 +29,9 @@ class ResNet18(nn.Module):
         if len(shape) != 3:
             raise ValueError(f"resnet18 needs images, and not inputs of shape {shape}")
         if hidden_units < 8:
-            raise ValueError("resnet18 needs hidden_units of at least 8: its first stage has an eighth")
+            raise ValueError(
+                "resnet18 needs hidden_units of at least 8: its first stage has an eighth"
+            )
         widths = [hidden_units // share for share in (8, 8, 4, 2, 1)]
         self.stem = convolution(shape[0], widths[0], 3)
         self.blocks = nn.Sequential()

@@ -15,10 +15,11 @@ from ..core.settings import NetworkSettings
 from .activations import BASES
 from .description import Description, Roles, describe
 from .following import Followed, active, following, use_adalin
+from .injected import sites
 from .network import Layer, Network, Reader, Seen
 from .readers import unit_axis
 from .tracing import trace, undisturbed
-from .views import Prior, Priors, View, prior_of, redraw
+from .views import Prior, Priors, Rest, View, prior_of, redraw
 
 
 @dataclasses.dataclass
@@ -30,14 +31,15 @@ class Knowledge:
     untrained: set[Tensor]  # parameters that no optimiser has
     priors: Priors = dataclasses.field(default_factory=dict)
     description: Description = dataclasses.field(default_factory=Description)
+    injected: bool = False
 
 
 class Traced(Network):
     """Holds a module, and the description that a pass of `example` through it gives."""
 
+    architecture = True
     entry = "forward"  # the model's method that takes the inputs
     watched = False  # whether a recording is open
-    injected = False
 
     def __init__(
         self, model: nn.Module, example: Any, roles: Roles, untrained: Iterable[Tensor] = ()
@@ -99,7 +101,7 @@ class Traced(Network):
 
     def readers(self, layer: Layer) -> list[Reader]:
         assert isinstance(layer, View)
-        return [Reader(reader.weight, columns) for reader, columns in layer.read_by.items()]
+        return [Reader(reader.weight, columns.of) for reader, columns in layer.read_by.items()]
 
     def features(self, count: int = 1) -> list[Layer]:
         """The hidden layers that have fewer than `count` hidden layers after them."""
@@ -111,15 +113,16 @@ class Traced(Network):
 
     def notes(self) -> list[str]:
         roles = {"features": self.features(), "heads": self.heads, "replaceable": self.groups}
-        found = [f"{role}: {listed(x.name for x in xs) or 'none'}" for role, xs in roles.items()]
+        names = {role: [x.name for x in self.views if x in xs] for role, xs in roles.items()}
+        found = [f"{role}: {listed(own) or 'none'}" for role, own in names.items()]
         return found + [f"not replaceable: {line}" for line in self.reasons(self.groups)]
 
-    def reasons(self, treated: list[Layer], why: Callable[[View], str] | None = None) -> list[str]:
+    def reasons(self, treated: list[Layer], why: str = "") -> list[str]:
         """All with parameters but the `treated` layers, on one line for each reason."""
         left = defaultdict(list)
         for layer in self.views:
             if layer not in treated:
-                left[layer.spared or (why(layer) if why else layer.whole)].append(layer.name)
+                left[layer.spared or why or layer.whole].append(layer.name)
         for name, reason in self.known.description.others.items():
             left[reason].append(name)
         return [f"{listed(names)} ({reason})" for reason, names in left.items()]
@@ -127,8 +130,31 @@ class Traced(Network):
     # What methods do with it
 
     def redraw(self, generator: torch.Generator) -> Self:
-        redraw(self.model, self.known.priors, generator)
+        for layer in (*self.layers, self.rest()):
+            layer.redraw(generator)
         return self
+
+    def rest(self) -> Rest:
+        return Rest(self.model, self.layers, self.known.priors)
+
+    def twin(self, layer: Layer, other: Network) -> Layer:
+        assert isinstance(other, Traced)
+        return other.rest() if isinstance(layer, Rest) else super().twin(layer, other)
+
+    def injection_treats(self) -> list[Layer]:
+        return [x for site in sites(self.model, self.views, self.features()) for x in site.layers]
+
+    def inject(self, generator: torch.Generator, target: Any) -> None:
+        """Plasticity Injection, once. The target gets the same new layers."""
+        if self.known.injected:
+            return
+        start = generator.get_state()
+        for network in (self,) if target is None else (self, target):
+            generator.set_state(start)
+            for site in sites(network.model, network.views, network.features()):
+                site.inject(network.known.priors, generator, learns=network is self)
+            network.known.injected = True
+        self.describe()
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[Seen]:
@@ -174,14 +200,16 @@ class Traced(Network):
             if s.adalin_alpha == "network":
                 adalin.alpha = shared.setdefault(layer.member, adalin.alpha)
             self.known.priors[adalin.alpha] = Prior(0, 1)
-            redraw(adalin, self.known.priors, generator)
-            layer.affine.add_module("adalin", adalin)
+            redraw([adalin], self.known.priors, generator)
+            layer.affine.add_module("adalin", adalin.train(layer.affine.training))
             layer.affine.register_forward_hook(use_adalin)
             layer.adalin, layer.activation_name = adalin, "AdaLin"
-            scope = self.model.get_submodule(layer.scope or "")
-            method = self.entry if layer.scope is None else "forward"
-            if not isinstance(getattr(scope, method), Followed):
-                setattr(scope, method, Followed(getattr(scope, method)))
+            scope = self.model.get_submodule(layer.scope)
+            for method in ("forward", self.entry) if scope is self.model else ("forward",):
+                if not isinstance(getattr(scope, method), Followed):
+                    setattr(scope, method, Followed(getattr(scope, method)))
+        if all(layer.adalin is None for layer in self.views):
+            raise ValueError(f"adalin finds no hidden layer with one of {', '.join(BASES)}")
         for module in self.modules():
             if isinstance(module, nn.TransformerEncoder):  # AdaLin takes no nested tensors.
                 module.use_nested_tensor = False

@@ -1,6 +1,7 @@
 """A user's own layers, as methods see them."""
 
 import math
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -33,32 +34,51 @@ class Prior(NamedTuple):
 Priors = dict[Tensor, Prior]
 
 
+def default_prior(weight: Tensor) -> Prior:
+    """PyTorch's own for a layer: uniform within ±1 / √inputs."""
+    bound = 1 / math.sqrt(math.prod(weight.shape[1:]))
+    return Prior(-bound, bound)
+
+
 def prior_of(weight: Tensor) -> Prior:
-    """PyTorch's default, uniform within ±1 / √inputs, where that fits. Otherwise the quantiles."""
+    """The default, where that fits the values. Otherwise their quantiles."""
     values = weight.detach().flatten().float().cpu()
     low, high = float(values.min()), float(values.max())
-    bound = 1 / math.sqrt(math.prod(weight.shape[1:]))
+    bound = default_prior(weight).high
     misfit = abs(3 * float(values.square().mean()) / bound**2 - 1)
     fits = max(-low, high) <= bound * (1 + 1e-6) and misfit < min(0.5, 4 / math.sqrt(len(values)))
     if weight.ndim > 1 and low < 0 < high and fits:
-        return Prior(-bound, bound)
+        return default_prior(weight)
     count = min(len(values), QUANTILES)
     middles = (2 * torch.arange(count) + 1) * len(values) // (2 * count)
     return Prior(low, high, values.sort().values[middles])
 
 
 @torch.no_grad()
-def redraw(module: nn.Module, priors: Priors, generator: torch.Generator) -> None:
-    """Draw anew, in place, those parameters that have a prior. Their norms' statistics go too."""
-    for weight in module.parameters():
-        if weight in priors:
+def redraw(modules: Iterable[nn.Module], priors: Priors, generator: torch.Generator) -> None:
+    """Draw anew, in place, these modules' own parameters, where they have a prior."""
+    for module in modules:
+        weights = list(module.parameters(recurse=False))
+        for weight in filter(priors.__contains__, weights):
             weight.copy_(priors[weight].draw(weight.shape, generator))
-    for inner in module.modules():
-        if all(weight in priors for weight in inner.parameters()):
-            if isinstance(inner, nn.modules.batchnorm._NormBase):
-                inner.reset_running_stats()
-            elif isinstance(inner, nn.Embedding) and inner.padding_idx is not None:
-                inner.weight[inner.padding_idx] = 0
+        if all(weight in priors for weight in weights):
+            if isinstance(module, nn.modules.batchnorm._NormBase):
+                module.reset_running_stats()
+            elif isinstance(module, nn.Embedding) and module.padding_idx is not None:
+                module.weight[module.padding_idx] = 0
+
+
+class Rest(Layer):
+    """All of a model that is in none of its layers, such as embeddings, for a full reset."""
+
+    def __init__(self, model: nn.Module, layers: list[Layer], priors: Priors) -> None:
+        super().__init__()
+        inside = {module for layer in layers for module in layer.modules()}
+        self.outside = [module for module in model.modules() if module not in inside]
+        self.model, self.priors = model, priors  # The layers have been drawn anew as well.
+
+    def redraw(self, generator: torch.Generator) -> None:
+        redraw(self.outside, self.priors, generator)
 
 
 class View(Layer):
@@ -69,9 +89,14 @@ class View(Layer):
         self.name, self.affine = name, affine
         self.norm: nn.Module | None = None
         self.adalin: AdaLin | None = None
-        self.stack, self.units, self.hidden, self.activation_name = (), len(affine.weight), False, ""
+        self.stack, self.units, self.hidden, self.activation_name = (
+            (),
+            len(affine.weight),
+            False,
+            "",
+        )
         self.member: int | None = None  # which of a learner's twin networks it is in
-        self.scope: str | None = None  # the innermost module that runs both it and its activation
+        self.scope = ""  # the innermost module that runs both it and its activation
         self.is_head = False
         self.hidden_after = 0  # hidden layers on the longest path from it to an output
         self.feature_rank = math.inf  # It is among `features(n)` if this is less than n.
@@ -99,7 +124,7 @@ class View(Layer):
         return patches(self.affine, inputs)
 
     def redraw(self, generator: torch.Generator) -> None:
-        redraw(self, self.priors, generator)
+        redraw(self.modules(), self.priors, generator)
 
     def fresh_units(self, count: int, generator: torch.Generator) -> list[tuple[Tensor, Tensor]]:
         own: dict[str, Any] = dict(self.norm.state_dict(keep_vars=True)) if self.norm else {}
