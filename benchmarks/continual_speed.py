@@ -17,8 +17,8 @@ import torch
 from race import chosen, table
 from torch import nn
 
-from zoo.config.listing import packaged_names
 from zoo.config.assembly import continual_config
+from zoo.config.listing import packaged_names
 from zoo.training import launch
 from zoo.training.progress import Progress
 

@@ -17,8 +17,7 @@ import torch
 
 import zoo
 from zoo.agents import AGENTS
-from zoo.config import catalog
-from zoo.config.checking import keys
+from zoo.config.defaults import defaults
 
 SETTINGS = {"hidden_units": 16, "batch_size": 8, "buffer_size": 200, "precision": "float32"}
 SETTINGS |= {"steps": 250, "warmup_steps": 30, "replay_ratio": 2.5, "eval_every": 80}
@@ -57,7 +56,7 @@ def main(kills: int, seed: int, compiled: bool) -> None:
     for number, agent in enumerate(itertools.cycle(AGENTS)):
         if total >= kills and number >= len(AGENTS):
             break
-        own = keys(catalog.find(agent)[1].Settings)
+        own = defaults(agent, supervised=False)
         settings = {**SETTINGS, **{k: v for k, v in METHODS.items() if k in own}, "seed": number}
         settings["compile"] = compiled
         with tempfile.TemporaryDirectory() as folder:

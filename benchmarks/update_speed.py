@@ -26,7 +26,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from zoo.agents import AGENTS
 from zoo.agents.core import measures
 from zoo.config import hardware, neighbours
-from zoo.config.assembly import Config, train_config
+from zoo.config.assembly import train_config
+from zoo.config.config import TrainConfig
 from zoo.training import launch
 from zoo.training.evaluation import make_environment
 from zoo.training.pace import within
@@ -51,7 +52,7 @@ CASES: dict[str, dict[str, Any]] = {
 }
 
 
-def update_flops(config: Config) -> float:
+def update_flops(config: TrainConfig) -> float:
     """The multiplications and additions in the matrix products of one plain SAC update."""
     spaces, s = make_environment(config).spaces, config.learner
     inputs, actions, units = spaces.observation_size, spaces.action_size, s.hidden_units
@@ -63,7 +64,7 @@ def update_flops(config: Config) -> float:
     return 2 * s.batch_size * (forward + weight_gradients + input_gradients)
 
 
-def product_rate(config: Config) -> float:
+def product_rate(config: TrainConfig) -> float:
     """The best rate, in FLOP a second, that PyTorch reaches on square products of any size."""
     device, dtype = config.run.device, getattr(torch, config.learner.precision)
 
@@ -128,7 +129,7 @@ def inside(agent: str) -> tuple[float, float, int]:
         while not learner.updates:
             next(turns)
         extra = seconds_of(lambda: measures.plasticity(learner, 0)) * (run.steps // run.eval_every)
-        if count := len(within(learner.schedule, 0, total)):
+        if count := sum(len(within(x, 0, total)) for x in learner.schedules.values()):
             extra += count * seconds_of(lambda: job.measure_intervention(learner.intervene_now))
             episodes = seconds_of(job.brief_return)
             extra += 2 * min(count, run.measured_interventions) * episodes

@@ -37,6 +37,7 @@ TINY = {
 }
 # Settings under which each method acts within a few updates.
 BUSY = {"period": 12, "threshold": 0.5, "replacement_rate": 0.02, "maturity": 3}
+OF_ANY_INTERVENTION = {"methods/0/reset_generator", "methods/0/last_intervention"}
 
 
 def busy(agent):

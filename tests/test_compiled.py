@@ -24,9 +24,9 @@ from helpers import (
 from torch.utils.flop_counter import FlopCounterMode
 
 import zoo
-from zoo.agents.adalin import BASES
-from zoo.agents.compiler import fast, graphs, shortcuts
-from zoo.agents.sac import SAC, q_values, squashed_gaussian
+from zoo.agents.compiler import graphs
+from zoo.agents.core import machine
+from zoo.agents.sac import SAC, squashed_gaussian
 
 
 def assert_close(compiled, eager):
@@ -57,24 +57,16 @@ def test_compiled_equals_eager_with_other_networks(settings, device):
     assert_close(*(make(updates=5, device=device, compile=c, **settings) for c in (True, False)))
 
 
-class MeanOfCritics(SAC):
+class InOnePiece(SAC):
     def actor_loss(self, batch, noise):
         action, log_prob = squashed_gaussian(self.actor.network(batch.observation), noise)
-        first, second = q_values(self.critic.network, batch.observation, action)
-        return (log_prob - first - second).mean(), -log_prob.mean()
+        q = self.critic.network(torch.cat([batch.observation, action], -1)).amin(0)[:, 0]
+        return (self.log_temperature.detach().exp() * log_prob - q).mean(), -log_prob.mean()
 
 
-@torch.no_grad()
-def level(agent):
-    """As after some training, each critic is the smaller for about half of the samples."""
-    values = agent.critic.network(agent.probe(agent.critic, 256).inputs)
-    head = next(layer for layer in agent.critic.network.layers if not layer.hidden)
-    head.bias[0] += (values[1] - values[0]).median()
-    return agent
-
-
-def multiplications(graph, arguments):
-    """Run a traced update, and count the work in the products whose results are used."""
+def multiplications(agent):
+    """The work in those products of an update whose results are used."""
+    graph, arguments = graphs.trace(agent.step, graphs.UndoLog())
     graph.graph.eliminate_dead_code()
     graph.recompile()
     with torch.no_grad(), FlopCounterMode(display=False) as counter:
@@ -82,83 +74,28 @@ def multiplications(graph, arguments):
     return counter.get_total_flops() // 2
 
 
-@pytest.mark.parametrize(
-    ("agent", "settings", "skips_rows"),
-    [
-        ("sac", {}, True),
-        (MeanOfCritics, {}, False),
-        *(
-            pytest.param(*case, marks=pytest.mark.slow)
-            for case in [
-                *(("sac", {"activation": base}, True) for base in BASES if base != "relu"),
-                *(("adalin", {"activation": base}, True) for base in ("relu", "gelu")),
-                ("injection-both", {"period": 2}, True),
-                ("sac", {"layer_norm": True}, False),
-                ("sac", {"activation": "crelu"}, False),
-                ("sac", {"precision": "bfloat16"}, False),
-            ]
-        ),
-    ],
-    ids=str,
-)
-def test_the_shortcuts_save_work_and_change_no_value(agent, settings, skips_rows, monkeypatch):
-    monkeypatch.setattr(shortcuts, "LARGE_PRODUCT", 0)
-    work, states = [], []
-    for shortened in (False, True):
-        learner, log = level(make(agent, 5, batch_size=64, **settings)), graphs.UndoLog()
-        graph, arguments = graphs.trace(learner.step, log)
-        log.undo()
-        if shortened:
-            shortcuts.shorten(graph)
-        learner.draw()  # The rows are chosen anew for each batch.
-        work.append(multiplications(graph, arguments))
-        states.append(tensors(learner))
-    for name in differing(*states):
-        torch.testing.assert_close(states[0][name], states[1][name], rtol=1e-4, atol=1e-6)
-    observation_columns = 2 * 64 * 16 * 3
-    assert work[0] - work[1] >= observation_columns
-    assert (work[0] - work[1] > observation_columns) == skips_rows
+def test_the_way_back_to_the_action_skips_the_observations_columns():
+    plain, ours = (multiplications(make(kind, 1)) for kind in (InOnePiece, "sac"))
+    assert plain - ours == 2 * 8 * 16 * 3  # critics, samples, units, observations
 
 
-class Penalised(SAC):
-    def input_gradient(self):
-        x = torch.cat(self.buffer[self.indices][:2], -1).requires_grad_()
-        return torch.autograd.grad(self.critic.network(x).sum(), x)[0]
+def test_an_input_in_two_pieces_has_the_derivatives_of_the_whole():
+    critics = make(activation="tanh").critic.network.double()
+    observation, action = torch.randn(4, 3).double(), torch.randn(4, 2).double().requires_grad_()
+
+    def values(action, weight):
+        return torch.func.functional_call(critics, {"0.weight": weight}, (observation, action))
+
+    whole = critics(torch.cat([observation, action], -1))
+    torch.testing.assert_close(values(action, critics[0].weight), whole)
+    assert torch.autograd.gradcheck(values, (action, critics[0].weight))
+    assert torch.autograd.gradgradcheck(values, (action, critics[0].weight))
 
 
-class WritesThroughASlice(Penalised):
-    def learn(self):
-        gradient = self.input_gradient()
-        gradient[:, :3] = 0
-        self.latest[0] = gradient.norm()
-
-
-class SlicesAfterTheStep(Penalised):
-    def learn(self):
-        gradient = self.input_gradient()
-        self.critic.network[0].weight.data.mul_(2)
-        self.latest[0] = gradient[:, 3:].norm()
-
-
-@pytest.mark.parametrize("kind", [WritesThroughASlice, SlicesAfterTheStep])
-def test_the_shortcuts_respect_writes_in_place(kind):
-    agent, log = make(kind), graphs.UndoLog()
-    graph, arguments = graphs.trace(agent.step, log)
-    log.undo()
-    shortcuts.shorten(graph)
-    multiplications(graph, arguments)
-    eager = make(kind)
-    eager.step()
-    assert agent.latest[0].item() == pytest.approx(eager.latest[0].item())
-
-
-@pytest.mark.parametrize("twins", [False, pytest.param(True, marks=pytest.mark.slow)])
-def test_compiled_equals_eager_at_the_size_of_the_papers(twins):
-    agents = [level(make(compile=c, hidden_units=256, batch_size=256)) for c in (True, False)]
-    for agent in agents if twins else []:  # Equal critics both have a gradient at every sample.
-        for weight in agent.critic.network.parameters():
-            weight.data[1] = weight.data[0]
-    assert_close(*(advance(agent, 2) for agent in agents))
+def test_compiled_equals_eager_at_the_size_of_the_papers():
+    assert_close(
+        *(make(updates=2, compile=c, hidden_units=256, batch_size=256) for c in (True, False))
+    )
 
 
 def test_compiling_changes_nothing(device):
@@ -290,7 +227,7 @@ def test_auto_picks_bfloat16_only_on_a_cpu_that_gains(features, units, expected,
 @pytest.mark.parametrize(("capability", "expected"), [((7, 5), "float32"), ((9, 0), "bfloat16")])
 def test_auto_picks_bfloat16_only_on_a_gpu_that_has_it(capability, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-    assert fast.best_precision(torch.device("cuda"), 8, 16) == expected
+    assert machine.best_precision(torch.device("cuda"), 8, 16) == expected
 
 
 @pytest.mark.slow

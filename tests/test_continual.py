@@ -28,8 +28,8 @@ import zoo
 from zoo.agents.nets.convolution import max_pool
 from zoo.agents.r3 import ridge_reset
 from zoo.config import yamlfile
-from zoo.config.listing import method_names, packaged_names
 from zoo.config.assembly import continual_config
+from zoo.config.listing import method_names, packaged_names
 from zoo.envs import datasets
 from zoo.envs.streams import Stream
 from zoo.training import launch
@@ -177,7 +177,8 @@ def test_r3_resets_the_dense_layer_on_the_finished_tasks_inputs_without_dropout(
     made = job("r3-init", change="pixels", tasks=2, beta=10)
     made.folder, changed = Path("run"), []
     made.folder.mkdir()
-    intervene = made.agent.intervene
+    [method] = made.agent.methods
+    intervene = method.intervene
 
     def watched():
         network = copy.deepcopy(made.agent.classifier.network)
@@ -188,10 +189,7 @@ def test_r3_resets_the_dense_layer_on_the_finished_tasks_inputs_without_dropout(
         changed.append(made.agent.updates)
         return report
 
-    made.agent.intervene, made.agent.unsaved = (
-        watched,
-        (*made.agent.unsaved, "intervene", "unsaved"),
-    )
+    method.__class__ = type("Watched", (type(method),), {"intervene": lambda _: watched()})
     made.run()
     assert changed == [6]
 
@@ -277,17 +275,8 @@ def test_a_run_learns_goes_on_to_more_tasks_and_knows_its_data():
     assert [value > 0.8 for _, value in curves("run")["eval/test_accuracy"]] == [True, True]
 
 
-@pytest.mark.parametrize("method", method_names())
-def test_an_exported_method_gives_the_same_run(method):
-    agent = {"none": "sac", "full-reset": "sr-sac", "injection": "injection-actor"}.get(
-        method, method
-    )
-    cli("export", agent, "-o", "mine.py")
-    assert_same_run(run("mine.py", **BUSY.get(method, {})), run(method))
-
-
 def test_a_users_method_file_and_several_seeds():
-    cli("export", "r3-new", "-o", "mine.py")
+    Path("mine.py").write_text("from zoo.agents.r3 import R3New\nclass Mine(R3New): pass")
     cli(
         "continual",
         "mine.py",

@@ -10,10 +10,7 @@ import pytest
 from helpers import ROOT
 
 from zoo.agents import AGENTS
-from zoo.agents.classifier import ClassifierSettings
-from zoo.config import catalog
-from zoo.config.settings import TrainSettings, keys
-from zoo.config.supervised import ContinualSettings
+from zoo.config.defaults import defaults
 from zoo.reports.curves import read_curves
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -43,11 +40,8 @@ def test_the_examples_run(page, languages):
 
 def test_every_agent_and_setting_is_documented():
     text = "".join(page.read_text() for page in PAGES)
-    settings = [key for agent in AGENTS for key in keys(catalog.find(agent)[1].Settings)]
-    settings += keys(ContinualSettings) + keys(ClassifierSettings)
-    assert not [
-        name for name in [*AGENTS, *settings, *keys(TrainSettings)] if f"`{name}`" not in text
-    ]
+    settings = {key for agent in AGENTS for kind in (True, False) for key in defaults(agent, kind)}
+    assert not [name for name in [*AGENTS, *settings] if f"`{name}`" not in text]
 
 
 def test_the_results_page_has_the_figures_of_the_stored_tables():

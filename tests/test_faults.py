@@ -63,7 +63,7 @@ def test_a_fault_in_the_evaluation_around_an_intervention(step, monkeypatch):
     monkeypatch.setenv("BREAK", f"raise:{step}")
     with pytest.raises(zoo.ZooError, match="Stopped at step 16"):
         train("sr-sac", BREAKS, **settings, out="broken")
-    assert saved("broken")["agent"]["last_intervention"] == (0 if step == 28 else 5)
+    assert saved("broken")["agent"]["methods"][0]["last_intervention"] == (0 if step == 28 else 5)
     assert saved("broken")["agent"]["updates"] == 5
     monkeypatch.delenv("BREAK")
     assert_same_run(zoo.resume("broken"), whole)
@@ -91,7 +91,7 @@ def test_the_largest_values_that_pass_leave_the_optimiser_finite():
     assert all(v.isfinite().all() for k, v in weights(run).items() if "optimizer/" in k)
 
 
-class Faulty(SRSAC):
+class FaultyActor(SAC):
     failing = None
 
     def act(self, observation, deterministic=False):
@@ -99,6 +99,10 @@ class Faulty(SRSAC):
         if self.failing == ("evaluation" if deterministic else "act") and self.updates >= 15:
             raise KeyError(self.failing)
         return action
+
+
+class Faulty(SRSAC):
+    failing = None
 
     def reset(self, part):
         super().reset(part)
@@ -110,13 +114,14 @@ class Faulty(SRSAC):
     ("place", "updates"), [("act", 15), ("evaluation", 24), ("reset", 24), ("exit", 24)]
 )
 def test_a_fault_in_the_users_agent_saves_the_state_before_it(place, updates, monkeypatch):
-    whole = train(Faulty, period=12)
+    agent = [FaultyActor, Faulty]
+    whole = train(agent, period=12)
     with monkeypatch.context() as patch:
-        patch.setattr(Faulty, "failing", place)
+        patch.setattr(agent[place in ("reset", "exit")], "failing", place)
         with pytest.raises(zoo.ZooError if place == "exit" else KeyError):
-            train(Faulty, period=12, out="broken")
+            train(agent, period=12, out="broken")
     assert saved("broken")["agent"]["updates"] == updates
-    assert_same_run(zoo.resume("broken", agent=Faulty), whole)
+    assert_same_run(zoo.resume("broken", agent=agent), whole)
 
 
 def test_half_an_update_is_not_saved():

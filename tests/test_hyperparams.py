@@ -6,7 +6,7 @@ from helpers import cli
 from zoo.agents import AGENTS
 from zoo.config import catalog, yamlfile
 from zoo.config.assembly import train_config
-from zoo.config.settings import TrainSettings
+from zoo.config.config import Schema, TrainConfig
 
 TABLE_1 = {
     "discount": 0.99,
@@ -54,7 +54,7 @@ reacher-hard swimmer-swimmer6 walker-run"""
 @pytest.mark.parametrize("agent", AGENTS)
 def test_the_yaml_and_the_dataclasses_hold_the_tables(agent):
     expected = {**TABLE_1, **OWN[agent]}
-    defaults = {**vars(TrainSettings()), **vars(catalog.find(agent)[1].Settings())}
+    defaults = Schema(TrainConfig, catalog.find(agent)).defaults
     assert {key: defaults[key] for key in expected} == expected
     expected["replay_ratio"] = 16 if agent.startswith("injection") else 128
     for env in ("hopper-stand", "walker-run"):

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from helpers import advance, busy, differing, make, tensors
+from helpers import OF_ANY_INTERVENTION, advance, busy, differing, make, tensors
 
 from zoo.agents import AGENTS
-from zoo.agents.core.recycle import draw_rows
-from zoo.agents.nets.dense import Layer, NetworkSettings
+from zoo.agents.core.settings import NetworkSettings
+from zoo.agents.nets.dense import Dense
 
 INTERVENING = [name for name in AGENTS if "period" in busy(name)]
 X = {
@@ -52,7 +52,7 @@ def test_nothing_of_the_networks_or_of_adam_survives_an_sr_sac_reset():
     after = tensors(second)
     assert differing(tensors(first), after) == {
         "updates",
-        "last_intervention",
+        "methods/0/last_intervention",
         "latest",
         "generator/cpu",
     }
@@ -67,7 +67,7 @@ def test_layer_reset_touches_only_the_last_two_layers():
     agent = make("layer-reset", 5)
     before = tensors(agent)
     agent.intervene_now()
-    changed = differing(before, tensors(agent)) - {"reset_generator", "last_intervention"}
+    changed = differing(before, tensors(agent)) - OF_ANY_INTERVENTION
     places = (
         "actor/network",
         "actor/optimizer",
@@ -112,10 +112,7 @@ def test_redo_changes_only_the_dormant_units_rows_columns_and_moments():
                 key = f"critic/optimizer/{index}.{name}/{moment}"
                 expected[key] = before[key].masked_fill(mask, 0)
     changed = differing({**before, **expected}, tensors(agent))
-    assert {n for n in changed if "critic/network" not in n} == {
-        "reset_generator",
-        "last_intervention",
-    }
+    assert {n for n in changed if "critic/network" not in n} == OF_ANY_INTERVENTION
     torch.testing.assert_close(agent.critic.network(X["critic"]), outputs)
 
 
@@ -136,9 +133,9 @@ def test_redo_cuts_both_halves_of_a_crelu_unit():
 
 @pytest.mark.parametrize("inputs", [3, 40])
 def test_recycled_rows_are_distributed_like_initial_ones(inputs):
-    layer, generator = Layer(inputs, 16, NetworkSettings()), torch.Generator().manual_seed(0)
+    layer, generator = Dense(inputs, 16, NetworkSettings()), torch.Generator().manual_seed(0)
     layer.redraw(generator)
-    rows = draw_rows(layer, 4000, generator)
+    rows = layer.fresh_rows(4000, generator)
     assert rows.square().mean().item() == pytest.approx(
         layer.weight.square().mean().item(), rel=0.05
     )
@@ -179,7 +176,7 @@ def test_gradients_pass_through_all_three_heads():
     numeric = (critic(x + h * direction) - critic(x - h * direction)).sum((0, 2)) / (2 * h)
     gradient = torch.autograd.grad(critic(x).sum(), x)[0][:, 4]
     torch.testing.assert_close(gradient, numeric, atol=2e-3, rtol=1e-2)
-    assert list(agent.schedule) == [3]
+    assert list(agent.methods[0].schedule) == [3]
 
 
 def penalty_gradient(agent):
@@ -219,7 +216,7 @@ def test_cbp_tracks_activation_times_outgoing_weight():
         batch = advance(agent, 1).buffer[agent.indices]
         activity = first(torch.cat([batch.observation, batch.action], 1)).abs().mean(1)
         expected = 0.99 * expected + 0.01 * activity * agent.critic.network[1].weight.abs().sum(1)
-    torch.testing.assert_close(agent.ledgers["critic"][0].utility, expected)
+    torch.testing.assert_close(agent.methods[0].ledgers["critic"][0].utility, expected)
 
 
 def test_cbp_replaces_the_least_useful_unit_once_it_is_mature():
@@ -231,7 +228,7 @@ def test_cbp_replaces_the_least_useful_unit_once_it_is_mature():
     assert (agent.actor.network[0].bias == 0).nonzero().item() == 9
     assert not agent.actor.network[1].weight[:, 9].any()
     advance(agent, 2)  # The new unit is still the least useful, but it is young.
-    assert agent.ledgers["actor"][0].born.sort().values[-2:].tolist() == [6, 8]
+    assert agent.methods[0].ledgers["actor"][0].born.sort().values[-2:].tolist() == [6, 8]
 
 
 def test_cbp_replaces_at_its_rate():

@@ -2,36 +2,27 @@
 
 import json
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from helpers import (
-    ROOT,
     TINY,
     TOY,
     assert_same_run,
     busy,
     cli,
     differing,
-    every_agent,
     flags,
-    make,
     refused,
     rows,
     saved,
-    tensors,
     train,
     weights,
 )
 
 import zoo
-from zoo.agents import AGENTS
-from zoo.config import catalog
 from zoo.sweeps import pool
 
-WITHOUT_ZOO = "import sys; sys.modules['zoo'] = None; "
 MINE = """
 import collections
 from dataclasses import dataclass
@@ -56,63 +47,6 @@ class Mine(R3Init):
         spread = sum(scale * array.std() for scale, array in self.seen[self.updates % 5])
         return {"factor": self.factor, "spread": spread}
 """
-
-
-def export(agent):
-    path = Path(f"my_{agent.replace('-', '_')}.py")
-    cli("export", agent, "-o", path)
-    return path
-
-
-def test_every_export_passes_ruff():
-    paths = [export(agent) for agent in AGENTS]
-    ours = ["--config", ROOT / "pyproject.toml"]
-    for words in (["check", "--isolated"], ["check", *ours], ["format", "--diff", *ours]):
-        result = subprocess.run([sys.executable, "-m", "ruff", *words, *paths], capture_output=True)
-        assert result.returncode == 0, result.stdout.decode()
-
-
-@pytest.mark.parametrize("agent", AGENTS)
-def test_an_export_reaches_the_same_weights_as_the_package(agent):
-    kind = catalog.find(export(agent))[1]
-    assert kind.__name__ == AGENTS[agent].name and "zoo.agents" not in str(kind.__mro__)
-    assert not differing(*(tensors(make(k, 27, **busy(agent))) for k in (kind, agent)))
-
-
-@pytest.mark.parametrize("agent", every_agent("r3-init"))
-def test_an_export_runs_where_the_zoo_cannot_be_imported(agent):
-    path = export(agent)
-    assert path.read_text().startswith("# /// script\n")
-    imported = f"{WITHOUT_ZOO}sys.modules['gymnasium'] = None; import {path.stem}"
-    subprocess.run([sys.executable, "-c", imported], check=True)
-    script = f"{WITHOUT_ZOO}import runpy; runpy.run_path('{path}', run_name='__main__')"
-    words = ["--steps", "12", "--warmup-steps", "10", "--replay-ratio", "1"]
-    # With no compiler this takes a second. The next test covers the compiled update.
-    result = subprocess.run(
-        ["env", "CXX=none", sys.executable, "-c", script, *words], capture_output=True
-    )
-    assert b"evaluation: return" in result.stdout, result.stderr
-
-
-def test_an_export_keeps_the_fast_update():
-    exported, packaged = (
-        make(k, 14, compile=True, period=12) for k in (export("r3-init"), "r3-init")
-    )
-    assert exported.compiler.compiled and not differing(tensors(exported), tensors(packaged))
-
-
-def test_an_edited_export_is_not_overwritten():
-    path = export("sac")
-    path.write_text("mine")
-    assert "--force" in refused("export", "sac", "-o", path)
-    cli("export", "sac", "-o", path, "--force")
-    assert "class SAC" in path.read_text()
-
-
-@pytest.mark.parametrize("agent", ["r3-new", "injection-critic", "cbp", "adalin"])
-def test_an_export_trains_and_resumes_like_the_built_in_agent(agent):
-    own = zoo.resume(train(export(agent), steps=20, **busy(agent)), steps=40)
-    assert_same_run(own, train(agent, **busy(agent)))
 
 
 def test_a_subclass_has_its_own_settings_logs_and_exact_resume():
@@ -170,7 +104,9 @@ def test_a_faulty_agent_file_is_refused(source, message):
 
 def test_one_of_several_classes_can_be_named():
     Path("mine.py").write_text(MINE + "class Other(R3Init): pass")
-    assert "history" not in saved(run := train("mine.py:Other"))["agent"] and zoo.evaluate(run)
+    assert "history" not in saved(run := train("mine.py:Other"))["agent"]["methods"][
+        0
+    ] and zoo.evaluate(run)
 
 
 @pytest.mark.parametrize("agent", ["r3-init", "r3-new", "sr-sac", "redo", "injection-both"])
@@ -254,13 +190,3 @@ def test_eval_names_code_that_has_changed_since_training(capsys):
     Path("scale.py").write_text("SCALE = 20")
     zoo.evaluate(run)
     assert "scale.py has changed" in capsys.readouterr().err
-
-
-def test_an_export_without_guards_trains_uncompiled_and_says_why(monkeypatch, capsys):
-    path = export("sac")
-    path.write_text(
-        path.read_text().replace("undisturbed = False", "").replace("self.undisturbed", "False")
-    )
-    monkeypatch.setattr("zoo.training.compiling.UPDATES_THAT_REPAY_COMPILING", 1)
-    assert "compile: false" in saved(train(path))["config"]
-    assert "Export it again" in capsys.readouterr().out

@@ -3,7 +3,7 @@ import copy
 import numpy as np
 import pytest
 import torch
-from helpers import advance, differing, make, tensors
+from helpers import OF_ANY_INTERVENTION, advance, differing, make, tensors
 from hypothesis import example, given
 from hypothesis import strategies as st
 from torch import nn
@@ -102,7 +102,7 @@ def test_a_reset_touches_only_what_the_settings_name(settings, expected):
     agent = make("r3-init", 5, **settings)
     before = tensors(agent)
     agent.intervene_now()
-    changed = differing(before, tensors(agent)) - {"reset_generator", "last_intervention"}
+    changed = differing(before, tensors(agent)) - OF_ANY_INTERVENTION
     assert {name.split(".")[0] for name in changed} == expected
 
 

@@ -12,7 +12,7 @@ from torch.distributions import Uniform
 
 import zoo
 from zoo.agents.core.recycle import dormant, recycle
-from zoo.agents.nets.dense import Layer
+from zoo.agents.nets.dense import Dense
 from zoo.agents.r3_auto import BETAS, REFIT_RIDGE, refit
 from zoo.envs.streams import Stream
 
@@ -36,7 +36,7 @@ def trained(**settings):
 @given(seed=st.integers(0, 1000), samples=st.integers(1, 30), dead=st.integers(0, 5))
 def test_the_refit_is_the_least_squares_solution(seed, samples, dead):
     generator = torch.Generator().manual_seed(seed)
-    head = Layer(5, 3, stack=(2,))
+    head = Dense(5, 3, None, stack=(2,))
     head.redraw(generator)
     features, outputs = (torch.randn(2, samples, n, generator=generator) for n in (5, 3))
     features[..., :dead] = 0
@@ -60,7 +60,7 @@ def test_it_makes_r3s_reset_at_the_largest_beta_that_the_budget_allows(network):
 
     part, ours = getattr(twin, network), getattr(agent, network).network
     if network == "critic":
-        assert not twin.diverged(part)  # This draws a batch too.
+        assert not twin.diverged(part, 64, twin.reset_generator)  # This draws a batch too.
     inputs, loss = twin.probe(part, 64).inputs, twin.probe(part, 64).loss
     outputs, before = part.network(inputs).detach(), loss().item()
     recycle(part, dormant(part.network, inputs, 0), twin.reset_generator)
@@ -109,7 +109,7 @@ def test_with_no_limit_the_layer_returns_to_its_initial_weights_at_their_own_nor
 def test_where_no_beta_fits_dead_units_still_revive_and_the_outputs_stay(monkeypatch):
     monkeypatch.setattr("zoo.agents.r3_auto.BETAS", [1e3])
     agent = trained(networks="actor", actor_budget=0.0, reset_batch_size=2048)
-    network, inputs = agent.actor.network, agent.probe(agent.actor, 256).inputs
+    network, inputs = agent.actor.network, agent.methods[0].probe(agent.actor, 256).inputs
     network[0].bias.data[0] = -1e6
     outputs, before = network(inputs), tensors(agent)
     report = agent.intervene_now()

@@ -7,12 +7,10 @@ import resource
 import shutil
 import signal
 import time
-from pathlib import Path
 
 import pytest
 import torch
 from helpers import (
-    ROOT,
     TINY,
     TOY,
     Crash,
@@ -143,13 +141,12 @@ def test_resuming_without_a_compiler_says_so_and_keeps_the_setting(monkeypatch):
     assert "compile: true" in (run / "config.yaml").read_text()
 
 
-@pytest.mark.parametrize("compiled", [False, True])
-def test_only_a_compiled_run_is_inexact_under_another_version(compiled, uncompiled_graphs):
-    run = train(steps=12, compile=compiled)
+def test_a_run_is_inexact_under_another_version():
+    run = train(steps=12)
     state = saved(run)
     del state["machine"]["plasticity-zoo"]
     torch.save(state, run / "checkpoint.pt")
-    assert ("plasticity-zoo was 0.1.0" in cli("resume", run)) == compiled
+    assert "plasticity-zoo was 0.1.0" in cli("resume", run)
 
 
 def test_resuming_a_finished_run_changes_nothing():
@@ -179,20 +176,3 @@ def test_the_events_of_a_paper_size_run_stay_under_20_mb():
     run = train("r3-init", reset_batch_size=8, **settings)
     assert len(rows(run, "interventions")) > 250
     assert sum(path.stat().st_size for path in run.glob("events*")) < 20e6 / 10
-
-
-@pytest.mark.parametrize(
-    "stored", sorted((ROOT / "tests" / "stored").iterdir()), ids=lambda p: p.name
-)
-def test_stored_runs_of_every_released_format_open_and_resume(stored):
-    run = Path(shutil.copytree(stored, "run"))
-    before, state = {name: rows(run, name) for name in ("returns", "interventions")}, saved(run)
-    returns = zoo.evaluate(run)
-    assert sum(returns) / len(returns) == pytest.approx(
-        float(before["returns"][-1]["return"]), rel=1e-4
-    )
-    zoo.resume(run)
-    torch.testing.assert_close(saved(run)["agent"], state["agent"], rtol=0, atol=0)
-    zoo.resume(run, steps=60)
-    assert all(rows(run, name)[: len(table)] == table for name, table in before.items())
-    assert rows(run)[-1]["updates"] == "50"

@@ -174,7 +174,7 @@ def test_a_bad_checkpoint_is_refused(command):
         path.write_bytes(content)
         assert "damaged" in refused(command, run)
     for content, message in [
-        ({**state, "format": 2}, "Upgrade"),
+        ({**state, "format": 3}, "Upgrade"),
         ({**state, "step": Trap()}, "may hold code"),
         ({"weights": torch.ones(1)}, "not a checkpoint"),
     ]:
@@ -211,9 +211,9 @@ def test_code_that_came_with_a_run_is_never_run(command, key, value, cwd, monkey
     for place in (run, run.parent, run / "inner"):
         place.mkdir(exist_ok=True)
         (place / "trap.py").write_text("import os; os.mkdir('sprung')")
-    text = (run / "assembly.yaml").read_text()
+    text = (run / "config.yaml").read_text()
     old = {"agent": "agent: sac", "env": f"env: {TOY}"}[key]
-    (run / "assembly.yaml").write_text(text.replace(old, f"{key}: {value.format(run=run)}"))
+    (run / "config.yaml").write_text(text.replace(old, f"{key}: {value.format(run=run)}"))
     monkeypatch.chdir(cwd)
     assert f"--{key}" in refused(command, run)
 
@@ -236,7 +236,7 @@ def test_a_failed_seed_is_named_at_once_and_in_the_end():
 
 def test_edited_settings_are_named():
     run = train(steps=20)
-    path = run / "assembly.yaml"
+    path = run / "config.yaml"
     text = path.read_text()
     path.write_text(text.replace("hidden_units: 16", "hidden_units: 8"))
     assert "hidden_units" in refused("eval", run)

@@ -138,4 +138,4 @@ def test_a_branch_into_another_method_has_the_rate_of_its_own_settings():
 def test_a_decay_needs_both_its_end_and_its_length():
     assert "final_learning_rate" in refused("train", "sac", TOY, "--set", "decay_updates=9")
     with pytest.raises(ValueError, match="decay_updates"):
-        make(final_learning_rate=0.0)
+        SAC(3, 1, SAC.Settings(final_learning_rate=0.0))

@@ -13,8 +13,10 @@ from torch import nn
 
 import zoo
 from zoo.agents.cbp import ContinualBackprop
+from zoo.agents.classifier import Classifier
 from zoo.agents.compiler import fast
 from zoo.agents.core.adam import Adam
+from zoo.agents.core.buffer import ReplayBuffer
 from zoo.agents.l2_init import L2Init
 from zoo.agents.method import Periodic
 from zoo.agents.sac import SAC
@@ -142,9 +144,8 @@ class Hooked(Periodic):
 
 
 class Annealed(L2Init):
-    def update(self):
+    def after_update(self):
         self.change_settings(strength=0.1 * self.updates, discount=0.03 * self.updates)
-        super().update()
 
 
 class Normalised(SAC):
@@ -214,8 +215,13 @@ class ReadsTheCount(SAC):
 
 
 class ReadsTheClock(ContinualBackprop):
-    def descend(self, part, loss):
-        super().descend(part, loss * (1 + self.clock))
+    def penalty(self, part):
+        return self.clock * part.network[0].weight.square().sum()
+
+
+class PenaltyReadsTheCount(L2Init):
+    def penalty(self, part):
+        return self.updates * super().penalty(part)
 
 
 @pytest.mark.parametrize(
@@ -223,6 +229,7 @@ class ReadsTheClock(ContinualBackprop):
     [
         ChangedByEachStep,
         ReadsTheCount,
+        PenaltyReadsTheCount,
         *(pytest.param(k, marks=slow) for k in (ChangedByEachDraw, Decorated, ReadsTheClock)),
     ],
 )
@@ -331,14 +338,14 @@ class Thawing(Periodic):
     """Keeps its changing state on its networks, where `state_dict` does not look."""
 
     def setup(self):
-        self.freeze(self.critic, True)
+        self.freeze(self.learner.critic, True)
 
     def freeze(self, part, frozen):
         part.network[0].requires_grad_(not frozen)
         part.optimizer.track(part.network.named_parameters())
 
     def reset(self, part):
-        self.freeze(part, part is self.actor)
+        self.freeze(part, part.name == "actor")
         part.network[1].shrink = 0.9 * getattr(part.network[1], "shrink", 1)
         part.network[1].weight.mul_(part.network[1].shrink)
 
@@ -379,8 +386,8 @@ def test_state_on_parts_layers_and_new_optimisers_resumes_exactly(capsys):
         (lambda self, layer: layer.weight.register_hook(torch.neg), "actor.0 (it was"),
         (lambda self, layer: setattr(layer, "activation", torch.tanh), "activation=tanh"),
         (lambda self, layer: self.kept.update({layer.bias: 1}), "whose keys are tensors"),
-        (lambda self, layer: self.kept.update(a=torch.ones(())), "self.kept.a"),
-        (lambda self, layer: self.tensor_settings.discount.mul_(0.5), "tensor_settings.discount"),
+        (lambda self, layer: self.kept.update(a=torch.ones(())), ".kept.a"),
+        (lambda self, layer: self.tensor_settings.period.mul_(0.5), "tensor_settings.period"),
     ],
 )
 def test_a_resume_names_what_a_checkpoint_does_not_bring_back(change, named, capsys):
@@ -402,13 +409,13 @@ class Doubling(SAC):
 
 
 def test_a_buffer_takes_what_the_run_can_fill_and_grows_if_it_gets_more(monkeypatch):
-    sizes, add = set(), zoo.agents.buffer.ReplayBuffer.add
+    sizes, add = set(), ReplayBuffer.add
 
     def noted(buffer, *transition):
         add(buffer, *transition)
         sizes.add(len(buffer.rows))
 
-    monkeypatch.setattr(zoo.agents.buffer.ReplayBuffer, "add", noted)
+    monkeypatch.setattr(ReplayBuffer, "add", noted)
     zoo.resume(train(buffer_size=10**6), steps=50)
     assert sizes == {40, 50}
     assert_same_run(*(train(Doubling, compile=compiled) for compiled in (True, False)))
@@ -416,12 +423,9 @@ def test_a_buffer_takes_what_the_run_can_fill_and_grows_if_it_gets_more(monkeypa
 
 
 def test_convolutions_on_a_gpu_are_not_rounded_to_tf32(monkeypatch):
-    from zoo.agents.classifier import classifier_for
-
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", False)
-    kind = classifier_for(SAC)
-    agent = kind((1, 8, 8), 2, 4, kind.Settings(hidden_units=4, precision="float32"))
+    agent = Classifier((1, 8, 8), 2, 4, Classifier.Settings(hidden_units=4, precision="float32"))
     agent.device = type("Gpu", (str,), {"type": "cuda"})("cpu")
     agent.build(64, 2, torch.Generator())
     assert not torch.backends.cudnn.allow_tf32

@@ -108,7 +108,7 @@ def per_seed(pairs: tuple[str, ...], seeds: tuple[str, ...], **flags: Any) -> li
 def train(
     agent: str, env: str, file: Path | None, source: Path | None, out: Path | None, **flags: Any
 ) -> None:
-    """Train AGENT, a name or a .py file, on ENV."""
+    """Train AGENT on ENV. AGENT is a name or a .py file, or several joined by +."""
     from .config import neighbours
 
     with neighbours.announced():
@@ -132,7 +132,7 @@ def continual(
     out: Path | None,
     **flags: Any,
 ) -> None:
-    """Run METHOD, a name or a .py file, on a supervised BENCHMARK."""
+    """Run METHOD on a supervised BENCHMARK. METHOD is a name or a .py file, or several with +."""
     from .config import neighbours
 
     with neighbours.announced():
@@ -252,8 +252,14 @@ def report(paths: tuple[Path, ...], out: Path) -> None:
 
 
 @main.command("list")
-def list_all() -> None:
-    """Show the agents, environments, benchmarks and experiments."""
-    from .config.listing import overview
+@click.argument("name", required=False)
+def list_all(name: str | None) -> None:
+    """Show the agents, environments, benchmarks and experiments, or the settings of NAME."""
+    if name:
+        from .config.explaining import explained_settings
 
-    click.echo(overview())
+        click.echo(explained_settings(name))
+    else:
+        from .config.listing import overview
+
+        click.echo(overview())

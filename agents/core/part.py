@@ -2,13 +2,14 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
 
-from ..nets.network import Layer, Network, Seen
+from ..nets.network import Layer, Network
 from .adam import Adam, flush
 from .state import restored
 
@@ -27,16 +28,18 @@ class Part:
         self.name, self.network, self.optimizer = name, network, optimizer
         self.initial = network.frozen_copy()
         self.target = network.frozen_copy() if target else None
-        self.seen: Seen = {}  # during an update, if a method `watches`
+        self.seen: Mapping[Any, Any] = ChainMap()  # during an update, if a method `watches`
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
-        before = self.seen
-        try:
-            with self.network.recording() as self.seen:
+        # The compiler's guards need `seen` to stay one object, and to end as it began.
+        recorded = cast(ChainMap[Any, Any], self.seen).maps
+        with self.network.recording() as seen:
+            recorded.append(seen)
+            try:
                 yield
-        finally:
-            self.seen = before
+            finally:
+                recorded.pop()
 
     @torch.no_grad()
     def average_target(self, retention: Tensor | float) -> None:

@@ -34,7 +34,11 @@ def packaged(files: list[Path], kind: type[Config], recipe: Recipe) -> Iterator[
     """What these packaged files set for an agent: the common sections, then each part's own."""
     schema, contents = Schema(kind, recipe), [yamlfile.read(file) for file in files]
     sections, decided = [("common", "")], set()
-    parts = [("", recipe.learner), ("", recipe.architecture), *recipe.methods.items()]
+    parts: list[tuple[str, Any]] = [
+        ("", recipe.learner),
+        ("", recipe.architecture),
+        *recipe.methods.items(),
+    ]
     for label, part in (pair for pair in parts if pair[1]):
         name = catalog.ancestor(part)
         sections += [(name, label)] if name else []

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 
 from ..agents.core import machine
-from ..agents.core.settings import LearnerSettings
 from ..errors import ZooError
 from . import memory, neighbours
 from .assembly import C
@@ -97,18 +96,20 @@ def free_cores() -> int:
     return max(1, cores // (1 + neighbours.count()))
 
 
-def useful_threads(s: LearnerSettings, device: str) -> int:
-    threads = machine.useful_threads(s.batch_size, s.hidden_units)
-    if getattr(s, "conv_channels", ()):  # A convolution has work for a thread in every four images.
-        threads = max(threads, s.batch_size // 4)
-    return threads if device == "cpu" else 1
+def useful_threads(values: dict[str, Any]) -> int:
+    """An architecture that lacks these settings counts as a large one."""
+    threads = machine.useful_threads(values["batch_size"], values.get("hidden_units", 256))
+    # A convolution has work for a thread in every four images.
+    if values.get("conv_channels", "benchmark" in values):
+        threads = max(threads, values["batch_size"] // 4)
+    return threads if values["device"] == "cpu" else 1
 
 
 def resolve(config: C) -> C:
     """Replace each `auto` that depends on the machine."""
     values, s, device = config.flat(), config.learner, announce_device(config.run.device)
     choices = {
-        "threads": min(useful_threads(s, device), free_cores()),
+        "threads": min(useful_threads(values | {"device": device}), free_cores()),
         "precision": machine.best_precision(torch.device(device), s.batch_size, s.hidden_units),
     }
     return config.changed(

@@ -4,7 +4,7 @@ import importlib.resources
 import textwrap
 from pathlib import Path
 
-from ..agents import AGENTS, METHOD_NAMES
+from ..agents import AGENTS, ARCHITECTURES, METHOD_NAMES
 
 HYPERPARAMS = Path(str(importlib.resources.files("zoo.hyperparams")))
 
@@ -26,11 +26,14 @@ def section(title: str, words: list[str]) -> str:
 def overview() -> str:
     agents = [f"  {name:18}{entry.summary}" for name, entry in AGENTS.items()]
     sections = [
-        "\n".join(["Agents (or your own .py file)", *agents]),
+        "\n".join(
+            ["Agents (or your own .py file); join several with +, as in r3-init+l2-init", *agents]
+        ),
         section("Environments with their own settings", packaged_names())
         + "\n  Any other DeepMind Control task, or Gymnasium id with Box actions, works too.",
         section("Methods for `zoo continual`", method_names()),
+        section("Architectures, as in resnet18+redo", list(ARCHITECTURES)),
         section("Benchmarks", packaged_names("benchmarks")),
         section("Experiments for `zoo sweep`", packaged_names("experiments")),
     ]
-    return "\n\n".join(sections)
+    return "\n\n".join([*sections, "`zoo list NAME` explains the settings of one."])

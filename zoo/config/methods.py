@@ -23,8 +23,8 @@ def loosely(name: str) -> str:
 
 def split(name: str) -> list[str]:
     """The parts of `a+b`. A + in a file's path stays where it is."""
-    parts, pending = [], ""
-    words = name.split("+")
+    parts: list[str] = []
+    pending, words = "", name.split("+")
     for index, word in enumerate(words):
         pending += word
         known = loosely(pending) in BUILT_IN

@@ -39,7 +39,7 @@ def users_members(kind: type) -> dict[str, Any]:
 
 def paths(code: CodeType) -> Iterator[tuple[str, bool]]:
     """Each chain such as `self.settings.beta` in a function, and whether it is written to."""
-    aliases, path = {}, ""
+    aliases, path = dict[str, str](), ""
     for step in dis.get_instructions(code):
         if step.opname.startswith("LOAD_FAST") or step.opname == "LOAD_DEREF":
             path = aliases.get(step.argval, step.argval)
@@ -95,8 +95,8 @@ def faults_of_method(kind: Any, supervised: bool) -> Iterator[str]:
 def faults_of_learner(kind: Any, supervised: bool) -> Iterator[str]:
     if supervised:
         yield (
-            "is a SAC, and `zoo continual` trains a classifier. Give it a subclass of "
-            "zoo.agents.method.Method, such as a copy of one of the methods' files."
+            "is a SAC, and `zoo continual` trains a classifier. Give it a method: a subclass of "
+            "zoo.agents.method.Method, or of a built-in one such as zoo.agents.r3.R3Init."
         )
     if issubclass(kind, Learner):
         members, read = users_members(kind), used(kind)[0]

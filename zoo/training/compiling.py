@@ -4,6 +4,7 @@ import inspect
 from typing import Any
 
 from ..agents.core.learner import Learner
+from ..agents.method import Method
 
 UPDATES_THAT_REPAY_COMPILING = 5_000
 # All of a learner or a method that runs between two updates of one step, but for an intervention
@@ -48,5 +49,6 @@ def spare_checks(agent: Any) -> bool:
     if not isinstance(agent, Learner):
         return False
     users = users_members(agent)
-    agent.compiler.undisturbed = not users & BETWEEN_UPDATES
+    busy = any(type(method).after_update is not Method.after_update for method in agent.methods)
+    agent.compiler.undisturbed = not (users & BETWEEN_UPDATES or (users and busy))
     return agent.compiler.undisturbed and bool(users or agent.architecture)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..config.catalog import Agent
 from ..config.config import TrainConfig
+from ..config.protocol import Agent
 from ..envs import registry
 from ..envs.environment import Environment, global_generators_kept
 from ..errors import explained

@@ -1,7 +1,6 @@
 """What every run does around its learning loop: its folder, checkpoints, signals and messages."""
 
 import contextlib
-import copy
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +22,7 @@ from ..store.logs import Logs
 from ..usercode import leftovers
 from ..usercode.identity import Identity
 from . import compiling
+from .backups import Backups
 from .progress import Progress
 from .signals import Signals, Stop
 
@@ -51,7 +51,7 @@ class Job:
         self.rechecks = False  # whether the user's code runs between two calls of `update`
         self.saved_at = ""  # the position of the checkpoint on the disk
         self.own_agent = bool(config.recipe.users)
-        self.backed_up: list[int] = []  # the updates at which `backup` made a copy
+        self.backups = Backups()
         self.intact = False  # after a fault: whether it has left a state that can be saved
         self.code = Identity(config)
 
@@ -121,7 +121,7 @@ class Job:
             stack.callback(self.close)
             stack.callback(self.progress.close)
             stack.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(self.config.run.threads)
+            torch.set_num_threads(int(self.config.run.threads))
             if not self.branched_from:  # Without a checkpoint, a branch would resume from nothing.
                 self.write_config()
             self.logs = stack.enter_context(contextlib.closing(Logs(self.path, self.saved_logs)))
@@ -183,23 +183,9 @@ class Job:
             self.intact = True
             raise
 
-    def backup(self) -> dict[str, Any] | None:
-        """A copy of a user's agent, without its buffer. That takes as long as ten updates, so a
-        method that acts often goes without once it has worked for a while."""
-        agent = self.agent
-        often = len(self.backed_up) >= 20 and agent.updates - self.backed_up[-1] < 1000
-        if often or not self.own_agent:
-            return None
-        self.backed_up.append(agent.updates)
-        light = copy.copy(agent)
-        vars(light).pop("buffer", None)
-        with contextlib.suppress(AttributeError, KeyError):  # Its own may need the buffer.
-            return dict(cloned(light.state_dict()))
-        return None
-
     def intervention(self, intervene: Callable[[], Report], label: str) -> dict[str, Any]:
         """Its report. Where a user's method fails halfway, the agent is put back as it was."""
-        before = self.backup()
+        before = self.backups.take(self.agent) if self.own_agent else None
         try:
             report = measures.changes(self.agent, self.config.run.seed, intervene)
         except (Exception, SystemExit):
@@ -351,15 +337,6 @@ class Job:
             layer = f"{row['network']}.{row['layer']}"
             for name in measures.NAMES:
                 self.logs.scalars(at, name, {layer: row[name]})
-
-
-def cloned(state: Any) -> Any:
-    """`copy.deepcopy` takes several times as long over tensors."""
-    if isinstance(state, dict):
-        state = copy.copy(state)
-        state.update({key: cloned(item) for key, item in state.items()})
-        return state
-    return state.clone() if torch.is_tensor(state) else copy.deepcopy(state)
 
 
 def listing(numbers: Sequence[int], convert: Callable[[int], int] = int) -> str:
