@@ -24,8 +24,8 @@ from helpers import (
 from torch.utils.flop_counter import FlopCounterMode
 
 import zoo
+from zoo.agents import fast
 from zoo.agents.compiler import graphs
-from zoo.agents.core import machine
 from zoo.agents.sac import SAC, squashed_gaussian
 
 
@@ -227,7 +227,7 @@ def test_auto_picks_bfloat16_only_on_a_cpu_that_gains(features, units, expected,
 @pytest.mark.parametrize(("capability", "expected"), [((7, 5), "float32"), ((9, 0), "bfloat16")])
 def test_auto_picks_bfloat16_only_on_a_gpu_that_has_it(capability, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
-    assert machine.best_precision(torch.device("cuda"), 8, 16) == expected
+    assert fast.best_precision(torch.device("cuda"), 8, 16) == expected
 
 
 @pytest.mark.slow

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from ..compiler.compiler import Compiler
+from ..fast import best_precision
 from ..method import Method
 from ..nets.architecture import built
 from ..nets.dense import mlp
 from ..nets.network import Network
 from .adam import ADAM_KEYS, Adam, decay_factor
 from .combination import Combination
-from .machine import best_precision
 from .part import Part, Probe
 from .seeds import seeded
 from .settings import LearnerSettings, Report
@@ -54,12 +54,10 @@ class Learner(Stateful):
         self.generator, self.reset_generator = seeded(seed, 0, device=device), seeded(seed, 1)
         # A runner sets this to measure around each intervention.
         self.observer: Callable[[Callable[[], Report], Method], object] | None = None
-        self.methods = Combination(methods)
-        self.methods[:0] = [
-            kind(s if isinstance(s, kind.Settings) else None)
-            for kind in self.Methods
-            if kind not in map(type, self.methods)
-        ]
+        methods = list(methods)
+        kinds = [kind for kind in self.Methods if kind not in map(type, methods)]
+        own = [kind(s if isinstance(s, kind.Settings) else None) for kind in kinds]
+        self.methods = Combination(own + methods)
         self.methods.check()
         self.build(observation_size, action_size, seeded(seed, 2))
         self.find_parts()
@@ -227,10 +225,8 @@ class Learner(Stateful):
             for part in self.parts:
                 method.reshape(part, list(state.get(part.name, {}).get("network", ())))
         self._start[0].load(self.modules(), state.pop("changed modules", {}), self.device)
-        stream, of_methods = (
-            state.pop("generator", {}).get(self.device.type),
-            state.pop("methods", []),
-        )
+        stream = state.pop("generator", {}).get(self.device.type)
+        of_methods = state.pop("methods", [])
         super().load_state_dict(state)
         for method, own in zip(self.methods, of_methods, strict=False):
             method.load_state_dict(own)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from ..agents.core import machine
+from ..agents import fast
 from ..errors import ZooError
 from . import memory, neighbours
 from .assembly import C
@@ -98,7 +98,7 @@ def free_cores() -> int:
 
 def useful_threads(values: dict[str, Any]) -> int:
     """An architecture that lacks these settings counts as a large one."""
-    threads = machine.useful_threads(values["batch_size"], values.get("hidden_units", 256))
+    threads = fast.useful_threads(values["batch_size"], values.get("hidden_units", 256))
     # A convolution has work for a thread in every four images.
     if values.get("conv_channels", "benchmark" in values):
         threads = max(threads, values["batch_size"] // 4)
@@ -110,7 +110,7 @@ def resolve(config: C) -> C:
     values, s, device = config.flat(), config.learner, announce_device(config.run.device)
     choices = {
         "threads": min(useful_threads(values | {"device": device}), free_cores()),
-        "precision": machine.best_precision(torch.device(device), s.batch_size, s.hidden_units),
+        "precision": fast.best_precision(torch.device(device), s.batch_size, s.hidden_units),
     }
     return config.changed(
         {k: v for k, v in choices.items() if values.get(k) == "auto"}, device=device

@@ -1,4 +1,4 @@
-"""What suits the hardware."""
+"""The precision and the number of threads that are fastest on this hardware."""
 
 import torch
 
