@@ -35,7 +35,7 @@ class Method(Stateful):
 
     @dataclass(frozen=True, kw_only=True)
     class Settings:
-        networks: Literal["actor", "critic", "both"] = setting("both", "treated", "rl", "fixed")
+        networks: Literal["actor", "critic", "both"] = setting("both", "to treat", "rl", "fixed")
 
         def __post_init__(self) -> None:
             """Raise a ValueError for values that do not fit together."""
@@ -47,7 +47,7 @@ class Method(Stateful):
     watches = False  # In `penalty` and `after_step`, `part.seen` has the update's activations.
 
     def __init__(self, settings: Any = None, name: str = "") -> None:
-        self.name = name or type(self).__name__
+        self.name: str = name or vars(type(self)).get("name", type(self).__name__)
         self.configure(settings or self.Settings(), torch.device("cpu"))
 
     def join(self, learner: Host) -> None:
@@ -56,6 +56,14 @@ class Method(Stateful):
         # A stream of its own: agents share their history until a method acts.
         self.reset_generator = seeded(learner.seed, 1)
         self.setup()
+        if any(part.network.architecture for part in self.chosen):
+            self.check_treats()
+
+    def check_treats(self) -> None:
+        for part in self.chosen if type(self).treats is not Method.treats else ():
+            if not self.treats(part):
+                why = "; ".join(part.network.notes())
+                raise ValueError(f"{self.name} finds no layer of the {part.name} to treat: {why}")
 
     @property
     def chosen(self) -> list[Part]:

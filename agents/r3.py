@@ -37,9 +37,8 @@ class R3Init(Periodic):
     ridge = True
 
     def setup(self) -> None:
-        for part in self.chosen:
-            if self.treats(part) == part.network.features(self.settings.layers - 1):
-                raise ValueError("layers is more than the network's hidden_layers")
+        if any(self.treats(p) == p.network.features(self.settings.layers - 1) for p in self.chosen):
+            raise ValueError("layers is more than the network's hidden_layers")
 
     def treats(self, part: Part) -> list[Layer]:
         return part.network.features(self.settings.layers)
@@ -53,7 +52,7 @@ class R3Init(Periodic):
         moved = 0.0
         for layer in layers:
             goal = with_bias(part.network.twin(layer, reference))
-            moved += ridge_path(layer, goal, layer.patches(seen[layer][0]))(s.beta)
+            moved += ridge_path(layer, goal, seen[layer][0])(s.beta)
             if s.reset_optimizer:
                 part.optimizer.forget([layer.weight, layer.bias])
         if s.reset_targets:
@@ -75,8 +74,7 @@ def ridge_path(
     This minimises mean ‖Wc x − W x‖² + β ‖Wr − W‖² + 1e-6 ‖W‖². Wc is the layer at this moment,
     and Wr is `goal`, with `rescale` at the norm of Wc.
     """
-    current = with_bias(layer)
-    moment = second_moment(x, layer)
+    current, moment = with_bias(layer), second_moment(x, layer)
     if rescale:
         now, own = (weights.norm(dim=(-2, -1), keepdim=True) for weights in (current, goal))
         goal = goal * now / own
@@ -97,13 +95,15 @@ def ridge_path(
 
 
 def second_moment(x: Tensor, layer: Affine) -> Tensor:
-    """mean x xᵀ in float64, with a 1 appended to x if the layer has a bias."""
-    x = x if getattr(layer, "stack", ()) else x.reshape(-1, x.shape[-1])
-    total: Tensor | int = 0
-    for piece in x.split(2**16, -2):  # A convolution's patches are many.
+    """mean x xᵀ in float64, over a batch of the layer's inputs. A bias appends a 1 to x."""
+    stack, total, count = getattr(layer, "stack", ()), torch.zeros(()), 0
+    # A convolution's patches take far more memory than its inputs.
+    for piece in x.split(max(1, 2**20 // x[0].numel())) if x.ndim > 2 and not stack else [x]:
+        piece = layer.patches(piece) if isinstance(layer, Layer) else patches(layer, piece)
+        piece = piece if stack else piece.reshape(-1, piece.shape[-1])
         piece = F.pad(piece.double(), (0, int(layer.bias is not None)), value=1)
-        total = total + piece.mT @ piece
-    return torch.as_tensor(total) / x.shape[-2]
+        total, count = total + piece.mT @ piece, count + piece.shape[-2]
+    return total / count
 
 
 def with_bias(layer: Affine) -> Tensor:
@@ -134,13 +134,13 @@ def ridge_reset(
     goal = (reference if isinstance(reference, Tensor) else with_bias(reference)).to(current)
     if goal.shape == layer.weight.shape:
         goal = F.pad(goal.reshape(*current.shape[:-1], -1), (0, has_bias))
-    x = layer.patches(inputs) if isinstance(layer, Layer) else patches(layer, inputs)
+    x = layer.patches(inputs[:1]) if isinstance(layer, Layer) else patches(layer, inputs[:1])
     if goal.shape != current.shape or x.shape[-1] + has_bias != current.shape[-1]:
         raise ValueError(
             f"a reference of shape {tuple(goal.shape)} and inputs of shape {tuple(inputs.shape)} "
             f"do not fit weights of shape {tuple(layer.weight.shape)}"
         )
-    return ridge_path(layer, goal, x.to(current.device))(beta)
+    return ridge_path(layer, goal, inputs.to(current.device))(beta)
 
 
 def one_ridge(other: Method) -> str | None:

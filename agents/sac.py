@@ -101,9 +101,8 @@ class SAC(Learner):
         critics = self.network(observation_size + action_size, 1, generator, stack=(2,))
         self.actor = Part("actor", actor, Adam(actor.named_parameters(), s))
         self.critic = Part("critic", critics, Adam(critics.named_parameters(), s), target=True)
-        self.log_temperature = torch.tensor(
-            math.log(s.initial_temperature), device=device, requires_grad=True
-        )
+        start = math.log(s.initial_temperature)
+        self.log_temperature = torch.tensor(start, device=device, requires_grad=True)
         self.temperature_optimizer = Adam(
             [("log_temperature", self.log_temperature)], dataclasses.replace(s, weight_decay=0.0)
         )

@@ -16,48 +16,46 @@ ADAM_KEYS = [field.name for field in dataclasses.fields(AdamSettings)]
 
 
 def flush(x: Tensor) -> Tensor:
-    """Zero what is about to become a denormal number, which many CPUs handle very slowly.
-
-    The moments of dead units decay into that range. The processor's own flush mode is no cure:
-    it holds for one thread only, and would change the simulator's arithmetic too.
-    """
+    """Zero what is about to become a denormal number, as the moments of dead units do. Many CPUs
+    are very slow on those, and their flush mode is for one thread, and changes the simulator."""
     return F.hardshrink(x, 1e-30)
 
 
-class Adam:
-    """Adam with a step count for each parameter. All state changes in place.
+def coefficients(s: AdamSettings, factor: float = 1.0) -> list[float]:
+    rate = s.learning_rate * factor
+    numbers = [rate, 1 - rate * s.weight_decay, s.adam_eps]
+    for beta in (s.adam_beta1, s.adam_beta2):
+        numbers += [beta, 1 - beta, math.log(beta) if beta else -math.inf]
+    return numbers
 
-    `settings` may be replaced between steps. They reach `step` as the tensor `numbers`, so a
-    compiled step follows them.
-    """
+
+class Adam:
+    """Adam with a step count for each parameter. All state changes in place."""
 
     def __init__(self, parameters: Iterable[tuple[str, Tensor]], settings: AdamSettings) -> None:
-        self.parameters: dict[str, Tensor] = {}
-        self.offered: dict[str, Tensor] = {}  # the frozen ones too
-        self.moments: dict[Tensor, tuple[Tensor, Tensor]] = {}
-        self.steps = torch.zeros(0)
-        self.track(parameters)
-        self.numbers = self.steps.new_zeros(9)
-        self._written: tuple[float | None, ...] = (None,) * 9
-        self._factor = 1.0
+        self.offered = dict(parameters)  # the frozen ones too
+        self.parameters = {name: p for name, p in self.offered.items() if p.requires_grad}
+        trained = list(self.parameters.values())
+        self.moments = {p: (torch.zeros_like(p), torch.zeros_like(p)) for p in trained}
+        self.steps = trained[0].new_zeros(len(trained))
+        self.numbers = self.steps.new_tensor(coefficients(settings))
+        self._written, self._factor = tuple(coefficients(settings)), 1.0
         self.settings = self.given = settings
 
     @property
     def settings(self) -> AdamSettings:
+        """They may be replaced. A compiled step follows, as it reads them from `numbers`."""
         return self._settings
 
     @settings.setter
     def settings(self, settings: AdamSettings) -> None:
-        self._settings, self.decays = settings, settings.weight_decay > 0
+        self._settings = settings
+        self.decays = settings.weight_decay > 0
         self.decay_by(self._factor)
 
     def decay_by(self, factor: float) -> None:
         """Multiplies the learning rate. A decay sets it before each step, so it is not saved."""
-        s, self._factor = self._settings, factor
-        rate = s.learning_rate * factor
-        wanted = [rate, 1 - rate * s.weight_decay, s.adam_eps]
-        for beta in (s.adam_beta1, s.adam_beta2):
-            wanted += [beta, 1 - beta, math.log(beta) if beta else -math.inf]
+        wanted, self._factor = coefficients(self._settings, factor), factor
         for index, number in enumerate(wanted):
             if number != self._written[index]:
                 self.numbers[index].fill_(number)
@@ -66,14 +64,11 @@ class Adam:
     def track(self, parameters: Iterable[tuple[str, Tensor]]) -> None:
         """Train the unfrozen ones of these named parameters. Known ones keep their state."""
         counts = dict(zip(self.moments, self.steps.tolist(), strict=True))
-        named = dict(parameters)
-        self.offered |= named
-        self.parameters = {name: p for name, p in named.items() if p.requires_grad}
-        trained = list(self.parameters.values())
-        self.moments = {
-            p: self.moments.get(p) or (torch.zeros_like(p), torch.zeros_like(p)) for p in trained
-        }
-        self.steps = trained[0].new_tensor([counts.get(p, 0.0) for p in trained])
+        new = Adam(parameters, self.settings)
+        self.offered |= new.offered
+        self.parameters = new.parameters
+        self.moments = {p: self.moments.get(p, zeros) for p, zeros in new.moments.items()}
+        self.steps = new.steps.new_tensor([counts.get(p, 0.0) for p in self.moments])
 
     def step(self, loss: Tensor) -> None:
         gradients = torch.autograd.grad(loss, list(self.moments))

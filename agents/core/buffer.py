@@ -17,23 +17,20 @@ class Batch(NamedTuple):
 
 
 class ReplayBuffer:
-    """A ring of transitions on the training device, one float32 row for each.
-
-    It takes memory for its whole capacity when it first needs more than has been reserved.
-    """
+    """A ring of transitions on the training device, one float32 row for each."""
 
     def __init__(
         self, capacity: int, observation_size: int, action_size: int, device: torch.device
     ) -> None:
         self.widths = [observation_size, action_size, 1, observation_size, 1]
         self.rows = torch.zeros(min(capacity, 2), sum(self.widths), device=device)
-        self.capacity = capacity
-        self.added = 0
+        self.capacity, self.added = capacity, 0
 
     def __len__(self) -> int:
         return min(self.added, self.capacity)
 
     def reserve(self, count: int) -> None:
+        """Once it needs more than has been reserved, it takes memory for its whole capacity."""
         count = min(count, self.capacity)
         if count > len(self.rows):
             old, self.rows = self.rows, self.rows.new_empty(count, self.rows.shape[1])

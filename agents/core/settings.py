@@ -1,7 +1,6 @@
 """The settings that every learner has. Each field carries its bounds, its meaning and its roles."""
 
-import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, TypeVar, cast
 
 T = TypeVar("T")
@@ -27,14 +26,13 @@ Activation = Literal["relu", "leaky_relu", "tanh", "gelu", "silu", "elu", "crelu
 
 
 def setting(default: T, meaning: str, *roles: Role) -> T:
-    about = {"meaning": meaning, "roles": roles}
-    return cast(T, dataclasses.field(default=default, metadata=about))
+    return cast(T, field(default=default, metadata={"meaning": meaning, "roles": roles}))
 
 
 def about(kind: Any, key: str) -> dict[str, Any]:
     """A field's meaning and roles. A subclass that only changes the default inherits them."""
     fields = (vars(base).get("__dataclass_fields__", {}).get(key) for base in kind.__mro__)
-    found = (dict(field.metadata) for field in fields if field and "roles" in field.metadata)
+    found = (dict(x.metadata) for x in fields if x and "roles" in x.metadata)
     return next(found, {"meaning": "", "roles": ()})
 
 
@@ -71,7 +69,7 @@ class LearnerSettings(AdamSettings, NetworkSettings):
     batch_size: Count = setting(256, "samples in each update")
     final_learning_rate: NonNegative | None = setting(None, "the end of a linear decay")
     decay_updates: Count | None = setting(None, "that decay's length; by default the whole run")
-    compile: Literal["auto"] | bool = setting("auto", "whether to compile the update", "rounding")
+    compile: Literal["auto"] | bool = setting("auto", "whether to compile updates", "rounding")
 
     def __post_init__(self) -> None:
         super().__post_init__()

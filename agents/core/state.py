@@ -85,15 +85,6 @@ def held(owner: Any) -> dict[str, Any]:
     return {key: value for key, value in vars(owner).items() if key not in unsaved}
 
 
-def attributes(owner: Any) -> dict[str, Any]:
-    return {key: saved_form(value) for key, value in held(owner).items()}
-
-
-def restore_attributes(owner: Any, state: dict[str, Any]) -> None:
-    for key, saved in state.items():
-        setattr(owner, key, restored(getattr(owner, key, None), saved, owner.device))
-
-
 def changes(given: Any, settings: Any, keys: Iterable[str]) -> dict[str, Any]:
     """The settings that differ from those given at the start, each with both of its values."""
     pairs = {key: (getattr(given, key), getattr(settings, key)) for key in sorted(keys)}

@@ -7,12 +7,17 @@ from typing import Any
 
 import torch
 
-from .state import attributes, changes, replayed, restore_attributes
+from .state import changes, held, replayed, restored, saved_form
+
+
+def as_tensors(settings: Any, device: torch.device) -> types.SimpleNamespace:
+    numbers = {k: v for k, v in vars(settings).items() if isinstance(v, float | int)}
+    tensors = {k: torch.tensor(v, dtype=torch.float64, device=device) for k, v in numbers.items()}
+    return types.SimpleNamespace(**tensors)
 
 
 class Stateful:
-    """Has settings that may change during a run. Its attributes go into the checkpoint, but for
-    those that a class names in `unsaved`."""
+    """Its attributes go into the checkpoint, but for those that a class names in `unsaved`."""
 
     unsaved: tuple[str, ...] = ("_settings", "_given", "tensor_settings", "device")
 
@@ -20,11 +25,7 @@ class Stateful:
         self.device, self._settings = device, settings
         self._given = settings
         # A compiled update follows a change of these with no new compilation.
-        self.tensor_settings = types.SimpleNamespace()
-        for key, value in vars(settings).items():
-            if isinstance(value, float | int):
-                tensor = torch.tensor(value, dtype=torch.float64, device=device)
-                setattr(self.tensor_settings, key, tensor)
+        self.tensor_settings = as_tensors(settings, device)
 
     @property
     def settings(self) -> Any:
@@ -46,15 +47,18 @@ class Stateful:
         self.settings = dataclasses.replace(self.settings, **changed)
 
     def state_dict(self) -> dict[str, Any]:
-        state = attributes(self)
+        state = {key: saved_form(value) for key, value in held(self).items()}
         if changed := changes(self._given, self.settings, vars(self._given).keys() - {"compile"}):
             state["changed settings"] = changed
         return state
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Take over the given attributes. Those that `state` leaves out stay as they are."""
         state = dict(state)
-        then = vars(replayed(self._given, state.pop("changed settings", {})))
+        self._replay(state.pop("changed settings", {}))
+        for key, saved in state.items():  # Attributes that it leaves out stay as they are.
+            setattr(self, key, restored(getattr(self, key, None), saved, self.device))
+
+    def _replay(self, changed: dict[str, Any]) -> None:
+        then = vars(replayed(self._given, changed))
         kept = {key: value for key, value in then.items() if key != "compile"}
         self.settings = dataclasses.replace(self.settings, **kept)
-        restore_attributes(self, state)

@@ -5,16 +5,16 @@ import ast
 import contextlib
 import dataclasses
 import functools
-import importlib.util
+import importlib
 import os
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, cast, get_args, get_origin
 
 import numpy as np
 import torch
 
-from ..agents.core.machine import useful_threads
 from ..agents.core.settings import Count, Natural, Positive, setting
 
 
@@ -32,14 +32,14 @@ def make_env(name: str, seed: int) -> Any:
 
     if name.islower() and not name.rpartition("-v")[2].isdigit():  # such as walker-run
         os.environ.setdefault("MUJOCO_GL", "disable")
-        env = gym.make(f"shimmy:dm_control/{name}-v0", task_kwargs={"random": seed})
+        env: Any = gym.make(f"shimmy:dm_control/{name}-v0", task_kwargs={"random": seed})
     else:
         env = gym.make(name)
     space = env.action_space
     if not (isinstance(space, gym.spaces.Box) and space.is_bounded()):
         raise SystemExit(f"SAC needs bounded Box actions, and {name} has {space}.")
-    env = gym.wrappers.RescaleAction(env, np.float32(-1), np.float32(1))  # type: ignore[arg-type]
-    return gym.wrappers.FlattenObservation(env)
+    one = np.ones_like(space.low)
+    return gym.wrappers.FlattenObservation(gym.wrappers.RescaleAction(env, -one, one))
 
 
 def train(agent: Any, env: Any, run: Run, writer: Any) -> None:
@@ -59,32 +59,66 @@ def train(agent: Any, env: Any, run: Run, writer: Any) -> None:
 
 
 def evaluate(agent: Any, env: Any) -> float:
-    observation, total = env.reset()[0], 0.0
-    for _ in range(env.spec.max_episode_steps or 10_000):
+    observation, ended, rewards = env.reset()[0], [False], cast(list[float], [])
+    while not any(ended) and len(rewards) < (env.spec.max_episode_steps or 10_000):
         observation, reward, *ended, _ = env.step(agent.act(observation, deterministic=True))
-        total += reward
-        if any(ended):
-            break
-    return total
+        rewards.append(reward)
+    return sum(rewards)
 
 
 def fits(value: Any, hint: Any) -> bool:
     origin, parts = get_origin(hint), get_args(hint)
     if origin is Annotated:
         return fits(value, parts[0]) and all(eval(f"{value} {bound}") for bound in parts[1:])
-    if parts:
-        return value in parts if origin is Literal else any(fits(value, x) for x in parts)
-    return type(value) is hint or (type(value), hint) == (int, float)
+    if origin is Union or origin is Literal:
+        return any(fits(value, x) if origin is Union else value == x for x in parts)
+    return type(value) is (origin or hint) or (type(value), hint) == (int, float)
 
 
-def parsed(hint: Any, text: str) -> Any:
-    value = text
+def parsed(hint: Any, value: Any) -> Any:
     with contextlib.suppress(ValueError, SyntaxError):
-        value = ast.literal_eval(text.capitalize())  # a number, true, false or none
+        value = ast.literal_eval(value.capitalize())  # a number, true, false or none
     if not fits(value, hint):
-        raise argparse.ArgumentTypeError(f"{text} does not fit {hint}")
+        raise argparse.ArgumentTypeError(f"{value} does not fit {hint}".replace("typing.", ""))
     return value
 
 
+def method_fields(kind: Any) -> dict[str, Any]:
+    """By keys such as `redo.period`. A setting that SAC has too is SAC's."""
+    return {
+        f"{method.name.replace('-', '_')}.{x.name}": x
+        for method in kind.Methods
+        for x in dataclasses.fields(method.Settings)
+        if x.init and not hasattr(kind.Settings, x.name)
+    }
+
+
+def given_methods(kind: Any, flags: dict[str, Any]) -> Iterator[Any]:
+    for method in kind.Methods:
+        prefix = f"{method.name.replace('-', '_')}."
+        own = {k.removeprefix(prefix): v for k, v in flags.items() if k.startswith(prefix)}
+        yield method(method.Settings(**own))
+
+
 def main(kind: Any) -> None:
-    pass
+    parser = argparse.ArgumentParser(formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+    parser.add_argument("env", nargs="?", default="Pendulum-v1", help="a Gymnasium id or DMC task")
+    fields = {x.name: x for s in (Run, kind.Settings) for x in dataclasses.fields(s) if x.init}
+    fields |= method_fields(kind)
+    for key, x in fields.items():
+        read, about = functools.partial(parsed, x.type), x.metadata.get("meaning", key)
+        parser.add_argument(f"--{key.replace('_', '-')}", type=read, default=x.default, help=about)
+    flags = vars(parser.parse_args())
+    run, s = (x(**{key: flags[key] for key in vars(x())}) for x in (Run, kind.Settings))
+    env = make_env(flags["env"], run.seed)
+    sizes = env.observation_space.shape[0], env.action_space.shape[0]
+    agent = kind(*sizes, s, seed=run.seed, device=run.device, methods=given_methods(kind, flags))
+    threads = max(1, s.batch_size * s.hidden_units**2 // 2**21)  # More would only slow it down.
+    torch.set_num_threads(min(threads, torch.get_num_threads()))
+    os.makedirs("runs", exist_ok=True)
+    folder, writer = tempfile.mkdtemp(prefix=f"{env.spec.name}_{run.seed}_", dir="runs"), None
+    with contextlib.suppress(ImportError):
+        writer = importlib.import_module("torch.utils.tensorboard").SummaryWriter(folder)
+    train(agent, env, run, writer)
+    torch.save(agent.actor.network.state_dict(), path := f"{folder}/policy.pt")
+    print(f"evaluation: return {np.mean([evaluate(agent, env) for _ in range(10)]):.1f} ({path})")

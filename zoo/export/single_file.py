@@ -1,111 +1,144 @@
-"""Joins an agent's file with those that it imports, into one file that stands alone."""
+"""Writes an agent as one file that stands alone, from the package's own sources."""
 
 import ast
-import importlib.resources
-import re
+import collections
+import json
+import subprocess
 import sys
-from collections import defaultdict
+import textwrap
+from collections.abc import Collection
 from pathlib import Path
 
-from ..agents import AGENTS
-from ..config.catalog import built_in
-from ..errors import ZooError
+from ..agents.sac import SAC
+from ..config import catalog
+from ..config.methods import combined
+from ..errors import ZooError, unknown
 from ..store.folder import write_text
+from . import features, sources
+from .agent import SHARED, agent_class
+from .edits import Code, defined, identifiers
+from .merging import merge
+from .pruning import Without, returned, shake, untyped
 
-HEADER = """\
+HEADER = '''\
 # /// script
 # requires-python = ">=3.11"
-# dependencies = ["torch>=2.11", "numpy>=2", "gymnasium>=1.2"]
+# dependencies = {dependencies}
 # ///
-"""
-USAGE = """\
-    settings = {name}.Settings(learning_rate=3e-4)
-    agent = {name}(observation_size, action_size, settings, seed=0, device="cpu")
-    action = agent.act(observation)  # in [-1, 1]
-    agent.store(observation, action, reward, next_observation, terminated)
-    agent.update()
-
-From Plasticity Zoo, under the MIT licence. The sections are in the order in which they build on
-each other, so the method comes last, just before a short training loop.
-"""
-
-
-class Source:
-    """One module, split into its docstring, its imports and the rest."""
-
-    def __init__(self, package: str, name: str) -> None:
-        text = importlib.resources.files(package).joinpath(f"{name}.py").read_text("utf-8")
-        self.name, self.lines, self.tree = name, text.splitlines(), ast.parse(text)
-        self.about = ast.get_docstring(self.tree) or ""
-        self.imports = [n for n in self.tree.body if isinstance(n, ast.Import | ast.ImportFrom)]
-
-    def siblings(self) -> list[str]:
-        return [str(n.module) for n in self.imports if isinstance(n, ast.ImportFrom) and n.level]
-
-    def section(self, unwanted: set[str]) -> str:
-        lines = dict(enumerate(self.lines, 1))
-        dropped = [n for n in self.tree.body if getattr(n, "name", None) in unwanted]
-        for node in [self.tree.body[0], *self.imports, *dropped]:
-            for number in range(node.lineno, (node.end_lineno or 0) + 1):
-                del lines[number]
-        about = re.sub(r"\s*(With SAC, as|As) one file: .*", "", self.about, flags=re.DOTALL)
-        comment = "\n".join(f"# {line}".rstrip() for line in about.splitlines())
-        body = re.sub(r"\n{4,}", "\n\n\n", "\n".join(lines.values()).strip())
-        gap = "\n\n\n" if re.match(r"def |class |@", body) else "\n\n"
-        return f"# {'=' * 78}\n{comment}{gap}{body}"
+# ruff: noqa: RUF009, RUF100
+"""{about}"""
+'''
+DEPENDENCIES = ["torch>=2.11", "numpy>=2", "gymnasium>=1.2"]
+# Before the methods and SAC, whose classes need them, and after everything else
+FIRST = ["zoo.agents.core.settings", "zoo.agents.core.stateful", "zoo.agents.method"]
+LAST = ["zoo.export.script", "zoo.agents.compiler.backends", "zoo.export.compiler"]
+# These keep their headings, as do the methods, SAC, the script and the compiler.
+TITLED = ["zoo.agents.nets.dense"]
+# What the zoo's runner, its measures and `zoo inspect` call, and what PyTorch does
+CALLED = (
+    "Settings Methods name schedules parts probe probe_rows stored metrics counts notes prepare "
+    "update reserve random_action act store state_dict load_state_dict layers stack record "
+    "recording by_unit forward backward extra_repr"
+)
 
 
-def in_import_order(name: str, found: dict[str, Source]) -> list[Source]:
-    if name not in found:
-        source = Source("zoo.agents", name)
-        for sibling in source.siblings():
-            in_import_order(sibling, found)
-        found[name] = source
-    return list(found.values())
+def exported(agent: str, keep: Collection[str] = ()) -> str:
+    """`keep` names settings that would be left out, as they are off by default."""
+    for key in {*keep} - {*features.SETTINGS}:
+        raise unknown("optional setting", key, features.SETTINGS, "The others are always there.")
+    recipe = catalog.find(agent)
+    if recipe.learner is not SAC or recipe.architecture:
+        raise ZooError(
+            f"{agent} cannot be exported: a file holds SAC, its usual networks and any methods. "
+            "Export it without your own learner or architecture, and edit the file."
+        )
+    combined(kind(name=label) for label, kind in recipe.methods.items())
+    users = [sources.users_file(path) for path in dict.fromkeys(recipe.files)]
+    own = [code for code, _ in users]
+    dependencies = DEPENDENCIES + [name for code in own for name in sources.requirements(code)]
+    bases = (x for kind in recipe.methods.values() for x in reversed(kind.__mro__))
+    homes = [x.__module__ for x in bases if x.__module__.startswith("zoo.agents.")]
+    needed = [name for _, names in users for name in names]
+    ours = sources.gather([*homes, "zoo.agents.sac", *needed, *FIRST, *LAST], {})
+    imports = [line for code in [*ours.values(), *own] for line in sources.take_imports(code)]
+
+    name, text = agent_class(recipe.methods, [*(ours[x] for x in dict.fromkeys(homes)), *own])
+    front = [ours.pop(x) for x in dict.fromkeys([*FIRST, *homes])]
+    learner = [ours.pop("zoo.agents.core.learner"), ours.pop("zoo.agents.sac"), Code("", text)]
+    back = [ours.pop(x) for x in LAST]
+    codes = [*front, *own, *learner, *ours.values(), *back]
+    roots = {name, "main", *(f".{word}" for word in CALLED.split())}
+    shake(codes, roots, own)
+    theirs = (x.tree for x in front if x.name not in FIRST)
+    signs = identifiers(*theirs) - (features.SETTINGS.keys() - SHARED)
+    signs |= {*keep, *identifiers(*(x.tree for x in own))}
+    signs |= {features.OWN_CODE} if own else set()
+    signs |= {features.SEVERAL} if len(recipe.methods) > 1 else set()
+    leave_out([code for code in codes if code not in own], signs)
+    for code in codes:
+        code.rewrite(untyped, *[returned] * (code not in own))
+    shake(codes, roots, own)
+    for base in () if own else features.MERGED.split():
+        merge(codes, base)
+    shake(codes, roots, own)
+    refuse_clashes(codes)
+
+    label = catalog.short_name(recipe.name)
+    about = f"The agent {label}, from Plasticity Zoo (MIT licence). `train` shows its use."
+    header = HEADER.format(dependencies=json.dumps(dependencies), about=textwrap.fill(about, 94))
+    end = f'if __name__ == "__main__":\n    main({name})\n'
+    body = (section(x, x in own or x.name in TITLED or x.name.count(".") == 2) for x in codes)
+    return formatted("\n".join([header, *imports, "", *body, end]), label)
 
 
-def unused_agents(sources: list[Source], wanted: str) -> set[str]:
-    """The other agents in these files, unless the wanted one inherits from them."""
-    classes = (n for source in sources for n in source.tree.body if isinstance(n, ast.ClassDef))
-    bases = {n.name: ast.unparse(n.bases[0]) if n.bases else "" for n in classes}
-    unused = {"Periodic", *(entry.name for entry in AGENTS.values())}
-    while wanted:
-        unused.discard(wanted)
-        wanted = bases.get(wanted, "")
-    return unused
+def leave_out(codes: list[Code], signs: set[str]) -> None:
+    unused = [feature for feature in features.FEATURES if not signs & {*feature.signs.split()}]
+    plain = sources.read("zoo.export.plain")
+    wanted = [feature.plain for feature in unused]
+    forms = {x.name: plain.source(x) for x in plain.nodes if getattr(x, "name", 0) in wanted}
+    known = {old: new for feature in unused for old, new in feature.known.items()}
+    without = Without((word for feature in unused for word in feature.words.split()), known)
+    for code in codes:
+        functions = (x for x in code.tree.body if isinstance(x, ast.FunctionDef))
+        code.apply(code.replace(x, forms[x.name]) for x in functions if x.name in forms)
+        without.prune(code)
 
 
-def import_block(sources: list[Source], code: str) -> str:
-    """The outside imports that `code` uses, merged, and sorted as isort would."""
-    used = {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
-    plain, named = set(), defaultdict(set)
-    for node in (node for source in sources for node in source.imports):
-        for alias in (a for a in node.names if (a.asname or a.name.partition(".")[0]) in used):
-            if isinstance(node, ast.Import):
-                plain.add(ast.unparse(alias))
-            elif not node.level:
-                named[node.module, alias.asname or ""].add(ast.unparse(alias))
-    lines = [f"import {name}" for name in sorted(plain)]
-    for (module, _), names in sorted(named.items()):
-        ordered = sorted(names, key=lambda name: (name[0].islower(), name.lower()))
-        lines.append(f"from {module} import {', '.join(ordered)}")
-    standard = [x for x in lines if re.split(r"[ .]", x)[1] in sys.stdlib_module_names]
-    return "\n".join([*standard, "", *(line for line in lines if line not in standard)])
+def refuse_clashes(codes: list[Code]) -> None:
+    counts = collections.Counter(
+        name for code in codes for name in {x for node in code.tree.body for x in defined(node)}
+    )
+    if twice := [name for name, count in counts.items() if count > 1]:
+        raise ZooError(f"The export would define {twice[0]} twice. Give yours another name.")
 
 
-def exported(agent: str) -> str:
-    agent = built_in(agent)
-    entry = AGENTS[agent]
-    sources = [*in_import_order(entry.module, {}), Source("zoo", "export_script")]
-    unwanted = unused_agents(sources, entry.name)
-    sections = [source.section(unwanted) for source in sources]
-    code = "\n\n\n".join([*sections, f'if __name__ == "__main__":\n    main({entry.name})\n'])
-    about = f'"""The agent {agent}, in one file.\n\n{USAGE.format(name=entry.name)}"""'
-    return f"{HEADER}{about}\n\n{import_block(sources, code)}\n\n{code}"
+def section(code: Code, titled: bool) -> str:
+    """A module. If it is `titled`, its docstring becomes a heading."""
+    if not any(map(defined, code.tree.body)):
+        return ""
+    if not (title := ast.get_docstring(code.tree)):
+        return code.text
+    lines = filter(None, title.splitlines()) if titled else ()
+    comment = "".join(f"# {line}\n" for line in lines)
+    return f"\n\n{comment}{code.data[code.lines(code.tree.body[0])[1] :].decode().lstrip()}"
 
 
-def write_export(agent: str, path: Path, force: bool = False) -> None:
-    text = exported(agent)
+def formatted(text: str, agent: str) -> str:
+    ruff = [sys.executable, "-m", "ruff"]
+    options = ["--isolated", "--no-cache", "--line-length=100", "--target-version=py311", "-"]
+    for words in (
+        ["check", "--select=F401,F811,F821,I", "--fix", "--output-format=concise"],
+        ["format", "--config=format.skip-magic-trailing-comma=true"],
+    ):
+        result = subprocess.run([*ruff, *words, *options], input=text.encode(), capture_output=True)
+        if result.returncode:
+            raise ZooError(f"{agent} cannot stand alone: {result.stderr.decode().strip()}")
+        text = result.stdout.decode()
+    return text
+
+
+def write_export(agent: str, path: Path, force: bool = False, keep: Collection[str] = ()) -> None:
+    text = exported(agent, keep)
     if path.suffix != ".py":
         raise ZooError(f"{path} must end in .py.")
     if path.exists() and not force and path.read_bytes() != text.encode():

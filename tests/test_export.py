@@ -1,0 +1,314 @@
+"""An agent as one file that stands alone."""
+
+import ast
+import dataclasses
+import functools
+import importlib
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import (
+    ROOT,
+    SMALL,
+    advance,
+    assert_same_run,
+    busy,
+    cli,
+    curves,
+    differing,
+    every_agent,
+    feed,
+    make,
+    refused,
+    saved,
+    tensors,
+    train,
+)
+
+import zoo
+from zoo.agents import AGENTS
+from zoo.config import catalog
+from zoo.errors import ZooError
+from zoo.export import features, single_file
+
+slow = functools.partial(pytest.param, marks=pytest.mark.slow)
+COMBINATIONS = ["r3-init+l2-init", "adalin+redo", "injection-both+adalin", "cbp+wasserstein+sr-sac"]
+WITHOUT_ZOO = "import sys; sys.modules['zoo'] = None; "
+SHORT = "--steps 210 --warmup-steps 200 --replay-ratio 1 --hidden-units 16 --batch-size 8"
+MINE = '''
+"""Noise on the biases."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from zoo.agents.core.part import Part
+from zoo.agents.core.recycle import dormant
+from zoo.agents.method import Periodic
+
+
+class Jolt(Periodic):
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(Periodic.Settings):
+        period: int = 5
+        size: float = 0.1
+
+    def setup(self) -> None:
+        self.rng = np.random.default_rng(0)
+
+    def penalty(self, part: Part):
+        return self.settings.size * part.network.layers[0].bias.square().sum()
+
+    def reset(self, part: Part):
+        # A comment that stays
+        for layer, mask in dormant(part.network, self.probe(part, 8).inputs, 0.9).items():
+            layer.bias[mask] += self.settings.size * self.rng.normal()
+        self.change_settings(learning_rate=1e-3 / self.updates)
+'''
+exported = functools.cache(single_file.exported)
+
+
+def export(agent, *keep):
+    path = Path(f"my_{re.sub(r'[-+]', '_', agent)}.py")
+    path.write_text(exported(agent, keep))
+    return path
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+    return path
+
+
+def script(path, words, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [str(path), *f"{words} --compile false".split()])
+    runpy.run_path(str(path), run_name="__main__")
+
+
+def assert_passes_ruff(*paths):
+    ours = ["--config", ROOT / "pyproject.toml"]
+    for words in (["check", "--isolated"], ["check", *ours], ["format", "--diff", *ours]):
+        result = subprocess.run([sys.executable, "-m", "ruff", *words, *paths], capture_output=True)
+        assert result.returncode == 0, result.stdout.decode()
+
+
+def assert_same_agent(path, agent, **settings):
+    settings = busy(agent) | settings
+    own, packaged = (make(name, 27, **settings) for name in (path, agent))
+    assert "zoo.agents" not in str(type(own).__mro__)
+    # An export's one method shares the agent's settings, and so records all their changes too.
+    assert all("0/changed settings" in key for key in differing(tensors(own), tensors(packaged)))
+
+
+def test_r3_is_short_with_its_mathematics_first_and_the_compiler_last():
+    text = exported("r3-init", ())
+    ends = {x.name: x.end_lineno for x in ast.walk(ast.parse(text)) if hasattr(x, "decorator_list")}
+    assert text.count("\n") <= 850
+    for name in ("critic_loss", "actor_loss", "R3InitMethod", "ridge_path", "second_moment"):
+        assert ends[name] <= 400
+    assert ends["Compiler"] == max(ends.values())
+    assert not re.search(r"(?i)adalin|architecture|classifier|convolution|penalty", text)
+
+
+def test_each_replacement_still_finds_its_text():
+    files = [*(ROOT / "agents").rglob("*.py"), *(ROOT / "zoo/export").glob("[acs]*.py")]
+    text = "".join(path.read_text() for path in files)
+    assert not [old for feature in features.FEATURES for old in feature.known if old not in text]
+
+
+@pytest.mark.parametrize("agent", [*every_agent("r3-init"), *map(slow, COMBINATIONS)])
+def test_an_export_passes_ruff_and_reaches_the_same_weights_as_the_package(agent):
+    path = export(agent)
+    assert_passes_ruff(path)
+    assert_same_agent(path, agent)
+    if agent in AGENTS:
+        name = "AdaLinSAC" if agent == "adalin" else AGENTS[agent].name
+        assert catalog.find(path).learner.__name__ == name
+
+
+@pytest.mark.slow
+def test_deep_networks_in_bfloat16_are_the_same_too():
+    settings = {"hidden_layers": 3, "layers": 2, "precision": "bfloat16", "networks": "critic"}
+    assert_same_agent(export("r3-init"), "r3-init", **settings)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"activation": "crelu"},
+        {"layer_norm": True},
+        {"weight_decay": 0.1},
+        {"final_learning_rate": 1e-5, "decay_updates": 20},
+        {"adalin": True, "adalin_alpha": "network"},
+        {"reset_optimizer": True, "reset_targets": True},
+    ],
+    ids=lambda settings: next(iter(settings)),
+)
+def test_a_setting_that_is_off_by_default_is_there_on_request(settings):
+    with pytest.raises(ZooError, match="|".join(settings)):
+        make(export("r3-init"), **settings)
+    path = export("r3-init", *(key for key in settings if key in features.SETTINGS))
+    assert_passes_ruff(path)
+    assert_same_agent(path, "r3-init", **settings)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", ["sac+jolt.py", "r3-init+jolt.py"])
+def test_a_users_method_is_exported_with_what_it_uses(agent):
+    Path("jolt.py").write_text(MINE)
+    cli("export", agent, "-o", "out.py")
+    assert_passes_ruff("out.py")
+    assert_same_agent("out.py", agent)
+    assert "# A comment that stays" in Path("out.py").read_text()
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("import zoo", "needs the zoo"),
+        ("from zoo.errors import ZooError", "needs the zoo"),
+        ("import toy_envs", "another file of yours"),
+        slow("def flush(x): ...\nJolt.flush = flush", "define flush twice"),
+    ],
+)
+def test_a_method_that_cannot_stand_alone_is_refused(line, message):
+    Path("jolt.py").write_text(f"{MINE}\n{line}\n")
+    assert message in refused("export", "jolt.py", "-o", "out.py")
+
+
+def test_senseless_pairs_and_architectures_are_refused():
+    assert "cannot be combined" in refused("export", "r3-init+r3-new", "-o", "out.py")
+    assert "architecture" in refused("export", "resnet18+redo", "-o", "out.py")
+
+
+@pytest.mark.slow
+def test_an_edited_export_is_not_overwritten():
+    Path("mine.py").write_text("mine")
+    assert "--force" in refused("export", "sac", "-o", "mine.py")
+    cli("export", "sac", "-o", "mine.py", "--force")
+    assert "class SAC" in Path("mine.py").read_text()
+
+
+def test_what_a_user_adds_is_saved_or_raises():
+    path = edit(export("r3-init"), "moved = 0.0\n", "moved, self.extra = 0.0, [self.extra, 1]\n")
+    path = edit(path, '    name = "r3-init"\n', '    name, extra = "r3-init", 0\n')
+    agent, other = make(path, 13, period=12), make(path, period=12)
+    other.load_state_dict(agent.state_dict())
+    assert other.methods[0].extra == [[0, 1], 1]
+    for value in (np.float64(1), np.zeros(2), object()):
+        agent.extra = value
+        with pytest.raises(TypeError, match="a checkpoint cannot hold"):
+            agent.state_dict()
+    with pytest.raises(AttributeError):  # Adam would not hear of it.
+        agent.settings = dataclasses.replace(agent.settings, learning_rate=1.0)
+
+
+def test_the_class_takes_its_methods_settings_and_checks_them():
+    kind = catalog.find(export("r3-init")).learner
+    agent = feed(kind(3, 1, kind.Settings(beta=0.1, compile=False, **SMALL), seed=0, device="cpu"))
+    assert advance(agent, 1).methods[0].settings.beta == 0.1
+    with pytest.raises(ValueError, match="period"):
+        kind.Settings(period=0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "agent", ["r3-init", "r3-new", "injection-critic", "cbp", "adalin", "r3-init+l2-init"]
+)
+def test_an_export_trains_and_resumes_like_the_built_in_agent(agent):
+    own = zoo.resume(train(export(agent), steps=20, **busy(agent)), steps=40)
+    packaged = train(agent, **busy(agent))
+    assert_same_run(own, packaged)
+    assert zoo.evaluate(own) == zoo.evaluate(packaged)
+    if agent == "r3-init":
+        for run, out in ((own, "own"), (packaged, "packaged")):
+            cli("inspect", run, "--out", out)
+        for table in ("units.csv", "gradient_flow.csv"):
+            assert Path("own", table).read_text() == Path("packaged", table).read_text()
+
+
+@pytest.mark.slow
+def test_an_export_runs_without_the_zoo_and_says_that_it_has_no_compiler():
+    path = export("r3-init")
+    assert path.read_text().startswith("# /// script\n")
+    missing = f"{WITHOUT_ZOO}sys.modules['tensorboard'] = None; "
+    imported = f"{missing}sys.modules['gymnasium'] = None; import {path.stem}"
+    subprocess.run([sys.executable, "-c", imported], check=True)
+    run = f"{missing}import runpy; runpy.run_path('{path}', run_name='__main__')"
+    command = ["env", "CXX=none", sys.executable, "-c", run, *SHORT.split()]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert "evaluation: return" in result.stdout, result.stderr
+    assert "runs uncompiled" in result.stderr and "C++ compiler" in result.stderr
+
+
+@pytest.mark.slow
+def test_the_script_logs_and_saves_a_policy_in_a_new_folder(monkeypatch, capsys):
+    path = export("r3-init")
+    for beta in (0.01, 100):
+        script(path, f"{SHORT} --period 4 --beta {beta}", monkeypatch)
+    files = re.findall(r"runs/\S+/policy.pt", capsys.readouterr().out)
+    first, second = (torch.load(file) for file in files)
+    assert differing(first, second)
+    make(path, actions=1).actor.network.load_state_dict(first)
+    assert {"return", "critic_loss"} <= curves(Path(files[0]).parent).keys()
+
+
+@pytest.mark.slow
+def test_the_script_runs_a_control_task_with_a_combinations_flags(monkeypatch, capsys):
+    path = export("adalin+redo")
+    edit(path, "    train(agent,", "    print(agent.methods[1].settings, s)\n    train(agent,")
+    edit(path, "range(10)", "range(1)")
+    monkeypatch.setenv("MUJOCO_GL", "disable")
+    importlib.import_module("shimmy")
+    script(path, f"walker-run {SHORT} --redo.period 3 --activation tanh", monkeypatch)
+    output = capsys.readouterr().out
+    for words in ("period=3", "activation='tanh'", "adalin=True", "evaluation: return"):
+        assert words in output
+
+
+@pytest.mark.parametrize(
+    "flag", ["--beta -1", "--period 1.5", "--precision half", "--discount nan", "--compile 1"]
+)
+def test_the_script_refuses_a_bad_value(flag, monkeypatch, capsys):
+    with pytest.raises(SystemExit):
+        script(export("r3-init"), flag, monkeypatch)
+    assert f"argument {flag.split()[0]}" in capsys.readouterr().err
+
+
+def test_the_scripts_help_explains_every_setting(monkeypatch, capsys):
+    path = export("r3-init")
+    with pytest.raises(SystemExit):
+        script(path, "--help", monkeypatch)
+    text = " ".join(capsys.readouterr().out.split())
+    for field in dataclasses.fields(catalog.find(path).learner.Settings):
+        assert f"--{field.name.replace('_', '-')} " in text and field.metadata["meaning"] in text
+
+
+@pytest.mark.slow
+def test_the_fast_update_equals_the_slow_one_and_resumes_exactly():
+    path = export("r3-init")
+    fast, eager = (make(path, 14, compile=flag, period=12) for flag in (True, False))
+    assert fast.compiler.compiled
+    torch.testing.assert_close(
+        fast.critic.network.state_dict(), eager.critic.network.state_dict(), atol=1e-5, rtol=0
+    )
+    settings = {"compile": True, "period": 12}
+    whole = train(path, **settings)
+    assert_same_run(whole, zoo.resume(train(path, steps=20, **settings), steps=40))
+    assert "compile: true" in saved(whole)["config"]
+
+
+@pytest.mark.slow
+def test_an_update_that_keeps_changing_is_followed_and_then_runs_uncompiled(monkeypatch):
+    monkeypatch.setattr(torch._dynamo.config, "recompile_limit", 2)
+    path = edit(export("sac"), "y = batch.reward +", "y = batch.reward * self.updates +")
+    edit(path, "backend=backend", 'backend="eager"')
+    with pytest.warns(UserWarning, match="runs uncompiled.*Recompile"):
+        agent = make(path, 5, compile=True)
+    assert not differing(tensors(agent), tensors(make(path, 5)))
