@@ -80,6 +80,16 @@ def test_a_method_with_descend_is_refused_and_its_run_goes_on_after_the_upgrade(
     assert_as_the_release(zoo.resume(run, steps=50, agent="upgraded.py"))
 
 
+def test_a_run_of_one_class_goes_on_as_a_combination_with_its_settings_shared_out(archive):
+    run = copied(archive, "agents/rescale.py")
+    Path("idle.py").write_text("from zoo.agents.method import Method\nclass Idle(Method): pass")
+    zoo.resume(run, steps=50, agent=f"{archive / 'rescale.py'}+idle.py")
+    networks = torch.load(run / "later.pt", weights_only=True)
+    ours = {part: saved(run)["agent"][part]["network"] for part in networks}
+    torch.testing.assert_close(ours, networks, rtol=1e-3, atol=2e-5)
+    assert_evaluates_as_logged(run)
+
+
 @pytest.mark.parametrize("name", ["r3-new", "cbp"])
 def test_a_branch_of_format_1_keeps_its_methods_state(archive, name):
     source, settings = archive / "agents" / name, {"steps": 50, "strength": 0}

@@ -42,6 +42,11 @@ def written(source):
         (method("reset", "s = self.settings; return s.discount"), "learner.settings.discount"),
         (method("intervene", base="SAC"), "Move it into a Method"),
         ("class Mine(R3Init, ReDo): pass", "with +"),
+        ("class Mine(L2Init, R3Init): pass", "with +"),
+        (method("setup", "self.penalty = 0.1", "R3Init"), "name of a hook"),
+        (method("reset", base="Method"), "Subclass Periodic"),
+        (method("setup"), "without reset"),
+        ("class Mine(ReDo):\n    def __init__(self): pass", "setup()"),
         ("class Mine(Periodic, SAC): pass", "both a learner and a method"),
         ("class Mine(Periodic):\n" + SETTINGS.format("SAC", "x: int = 1"), "extend"),
         ("from zoo.agents.learner import Part", "may have moved"),
@@ -70,13 +75,28 @@ def test_what_a_classifier_would_ignore_is_refused(source, step):
         method("descend", "super().descend(given[0], -given[1])", "SAC"),
         method("draw", "super().draw(); self.noise.normal_(generator=self.generator)", "SAC"),
         method("actor_loss", "return [-x for x in super().actor_loss(*given)]", "SAC"),
-        method("setup", "self.buffer = [p.network[0].bias.data.add_(1) for p in self.parts]")
+        method(
+            "setup", "self.buffer = [p.network[0].bias.data.add_(1) for p in self.parts]", "Method"
+        )
         + "    def counts(self):\n        return {'parts': len(self.buffer)}\n",
     ],
     ids=["descend", "draw", "actor_loss", "setup"],
 )
 def test_the_other_overrides_have_their_effect(source):
     assert "actor/network/0.bias" in differing(weights(train(written(source))), weights(train()))
+
+
+def test_a_helper_may_have_the_name_of_one_of_sacs_hooks():
+    source = (
+        method("reset", "given[0].network[0].bias.add_(self.draw())")
+        + "    def draw(self): return 1"
+    )
+    assert saved(train(written(source), period=5))["agent"]["actor"]["network"]["0.bias"].min() > 4
+
+
+def test_state_that_is_keyed_by_layers_is_refused_before_training():
+    source = method("setup", "self.norms = dict.fromkeys(self.chosen[0].network.layers, 1)", "ReDo")
+    assert "keys must be text" in refused("train", written(source), TOY, *flags(**TINY))
 
 
 def test_a_method_may_change_a_default_of_its_learner():

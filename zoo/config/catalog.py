@@ -12,12 +12,13 @@ from torch import nn
 from ..agents import AGENTS, ARCHITECTURES, METHOD_NAMES
 from ..agents.classifier import Classifier
 from ..agents.core.learner import Learner
-from ..agents.method import Method
+from ..agents.method import Method, Periodic
 from ..agents.sac import SAC
 from ..errors import ZooError
 from ..usercode import origins
 from ..usercode.sources import Code
 from . import upgrades
+from .checking import keys
 from .methods import FILE, built_in, split
 from .protocol import Agent
 from .user_files import class_in, is_architecture, is_learner
@@ -136,12 +137,18 @@ def find(agent: AgentChoice, supervised: bool = False) -> Recipe:
 
 
 def relabelled(values: dict[str, Any], recipe: Recipe) -> dict[str, Any]:
-    """A run's settings for this recipe, in which a renamed file has given a method a new label."""
+    """A run's settings for this recipe, whose files the user may have renamed or split up."""
     old = map(label_of, split(values.get("agent") or values["method"]))
     labels = dict(zip(old, (piece.label for piece in recipe.pieces), strict=False))
-    keys = (key.rpartition(".") for key in map(str, values))
-    names = (f"{labels.get(label, label)}{dot}{key}" for label, dot, key in keys)
-    return dict(zip(names, values.values(), strict=True))
+    learners, found = keys(recipe.learner.Settings), {}
+    for name, value in values.items():
+        label, dot, key = str(name).rpartition(".")
+        owners = [x for x, kind in recipe.methods.items() if key in keys(kind.Settings)]
+        if not dot and key not in learners and len(recipe.methods) > 1 and owners:
+            found |= {f"{owner}.{key}": value for owner in owners}
+        elif key not in keys(Periodic.Settings) or owners or key in learners or dot:
+            found[f"{labels.get(label, label)}{dot}{key}"] = value
+    return found
 
 
 def usable(kind: Any, supervised: bool) -> Any:

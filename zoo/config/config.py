@@ -30,22 +30,27 @@ class Schema:
         self.run = keys(kind.Run)
         self.learner = [key for key in keys(recipe.learner.Settings) if key not in self.unused]
         # A method's field with the name of one of the learner's gives that another default.
-        common = keys(kind.Learner.Settings)
+        common, usual = defaults(kind.Learner.Settings), defaults(recipe.learner.Settings)
         self.shared: dict[str, Any] = {}
         self.routes: dict[str, list[str]] = {}
         for label, method in recipe.methods.items():
-            self.shared |= {k: v for k, v in defaults(method.Settings).items() if k in common}
+            for key, default in defaults(method.Settings).items():
+                if key in common:  # The default of a user's learner comes first.
+                    own = usual.get(key, common[key])
+                    value = default if own == common[key] else own
+                    if self.shared.setdefault(key, value) != value:
+                        raise ZooError(f"The methods of {recipe.name} differ in the default {key}.")
             hidden = *common, *with_role([method.Settings], kind.foreign)
             self.routes[label] = [key for key in keys(method.Settings) if key not in hidden]
         theirs = {key for own in (self.learner, *self.routes.values()) for key in own}
         if clash := theirs & {*self.run, *kind.name_keys}:
             raise ZooError(f"The agent's setting {min(clash)} is also the runner's. Rename it.")
         self.taken = {*kind.name_keys, *self.run, *self.learner}
-        usual = defaults(kind.Run) | defaults(recipe.learner.Settings) | self.shared
+        usual = defaults(kind.Run) | usual | self.shared
         self.defaults = {key: value for key, value in usual.items() if key in self.taken}
-        for label, own in self.routes.items():
+        for label, names in self.routes.items():
             usual = defaults(recipe.methods[label].Settings)
-            self.defaults |= {self.name(label, key): usual[key] for key in own}
+            self.defaults |= {self.name(label, key): usual[key] for key in names}
 
     def name(self, label: str, key: str) -> str:
         """The key under which a run stores a method's setting."""
@@ -108,6 +113,8 @@ class Config:
         kinds = {name: built_in(name)[1] for name in AGENTS if name != "sac"}
         if key in schema.unused:
             note = "Its architecture takes no such argument."
+        elif key in schema.routes:
+            note = f"That is a method. Name one of its settings, as {key}.SETTING."
         elif key in kinds:
             note = f"To use that method, add +{key} to the name."
         elif not cls.supervised and (

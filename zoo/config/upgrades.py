@@ -8,9 +8,10 @@ from types import CodeType
 from typing import Any
 
 from ..agents.core.learner import Learner
-from ..agents.method import Method
+from ..agents.method import Method, Periodic
 from ..agents.sac import SAC
 from ..errors import ZooError
+from .checking import keys
 
 CHANGELOG = 'See "Upgrading" in CHANGELOG.md.'
 IN_SAC = (
@@ -66,30 +67,40 @@ def used(kind: type) -> tuple[set[str], set[str]]:
 
 def faults_of_method(kind: Any, supervised: bool) -> Iterator[str]:
     members, (read, written) = users_members(kind), used(kind)
+    ours = [x for x in kind.__mro__ if issubclass(x, Method) and x.__module__.startswith("zoo.")]
     if issubclass(kind, Learner):
         yield f"is both a learner and a method. Keep the method's part. The rest: {IN_SAC}"
+    if any(not issubclass(ours[0], base) and base is not Periodic for base in ours):
+        yield "inherits from two methods, whose hooks would collide. Combine them with + instead."
     for name in sorted(members.keys() & LEARNERS_HOOKS):
-        yield f"overrides {name}, which a method does not have. {LEARNERS_HOOKS[name]}"
-    if "observation_size" in inspect.signature(kind).parameters:
-        yield "has the constructor of a SAC. Move its code into setup()."
-    if not issubclass(kind.Settings, Method.Settings):
+        if f"self.{name}" not in read or name in ("descend", "critic_loss", "actor_loss"):
+            yield f"overrides {name}, which a method does not have. {LEARNERS_HOOKS[name]}"
+    for name in ("penalty", "after_step", "after_update", "treats", "objection", "reshape", "join"):
+        if f"self.{name}" in written or not callable(getattr(kind, name)):
+            yield f"has an attribute {name}, which is the name of a hook. Rename it."
+    parameters = inspect.signature(kind).parameters
+    passes_on = any(x.kind is x.VAR_POSITIONAL for x in parameters.values())
+    if not passes_on and [*parameters][:2] != ["settings", "name"]:
+        yield "has a constructor of its own. Move its code into setup()."
+    own = {field.name for field in dataclasses.fields(kind.Settings)}
+    if not issubclass(kind.Settings, Method.Settings) or {*keys(ours[0].Settings)} - own:
         yield "has Settings that do not extend those of its base class. Make them do so."
     for name in sorted(LEARNERS_ATTRIBUTES - members.keys()):
         if f"self.{name}" in read - written:
             yield f"uses self.{name}, which is the learner's. Write self.learner.{name}."
-    own = {field.name for field in dataclasses.fields(kind.Settings)}
     checks = used(kind.Settings)[0]
-    for name in sorted({field.name for field in dataclasses.fields(SAC.Settings)} - own):
-        if {
-            f"self.settings.{name}",
-            f"self.tensor_settings.{name}",
-        } & read or f"self.{name}" in checks:
+    for name in sorted({*keys(SAC.Settings)} - own):
+        direct = {f"self.settings.{name}", f"self.tensor_settings.{name}"}
+        if direct & read or f"self.{name}" in checks:
             yield f"reads the learner's setting {name}. Write self.learner.settings.{name}."
-    resets = {vars(x)["reset"].__module__ for x in kind.__mro__ if "reset" in vars(x)}
-    if "reset" not in members and len({x for x in resets if x.startswith("zoo.")}) > 2:
-        yield "inherits two resets, and only one would run. Combine the methods with + instead."
     if supervised and "schedule" in members:
         yield "has its own schedule, which `zoo continual` would ignore: it resets between tasks."
+    if kind.schedule is Method.schedule:
+        for name in ("reset", "intervene"):
+            if name in members and f"self.{name}" not in read:
+                yield f"defines {name}, which is never called without a period. Subclass Periodic."
+    elif kind.intervene is Periodic.intervene and kind.reset is Periodic.reset:
+        yield "is a Periodic without reset(part). Define it, or subclass Method."
 
 
 def faults_of_learner(kind: Any, supervised: bool) -> Iterator[str]:
@@ -101,7 +112,7 @@ def faults_of_learner(kind: Any, supervised: bool) -> Iterator[str]:
     if issubclass(kind, Learner):
         members, read = users_members(kind), used(kind)[0]
         for name in METHODS_HOOKS:
-            if name in members and f"self.{name}" not in read:
+            if name in members and not any(path.endswith(f".{name}") for path in read):
                 yield f"defines {name}, which a SAC never calls. Move it into a Method."
 
 

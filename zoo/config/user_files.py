@@ -26,7 +26,8 @@ def is_architecture(kind: type) -> bool:
 
 def executed(path: Path) -> tuple[types.ModuleType, Code]:
     if not path.is_file() and not pinning.held(str(path)):
-        raise ZooError(f"There is no agent file {path}.")
+        hint = " If + is to join parts, check the names before it." * ("+" in path.name)
+        raise ZooError(f"There is no agent file {path}.{hint}")
     code = origins.of_file(path)
     module = types.ModuleType(f"zoo_agent_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
     module.__file__ = str(path)

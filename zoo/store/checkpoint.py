@@ -29,6 +29,20 @@ def save(path: Path, state: dict[str, Any]) -> None:
         ) from error
 
 
+def check_keys(state: Any) -> None:
+    """PyTorch would save an object that serves as a key, and then refuse to load the file."""
+    for key in state if isinstance(state, dict) else ():
+        for item in key if isinstance(key, tuple) else [key]:
+            if type(item) not in (str, int, float, bool, type(None)) and not torch.is_tensor(item):
+                raise TypeError(
+                    f"a dictionary's keys must be text or numbers, not a {type(item).__name__}. "
+                    "Use part.name, or a layer's place in network.layers"
+                )
+    if isinstance(state, dict | list | tuple):
+        for value in state.values() if isinstance(state, dict) else state:
+            check_keys(value)
+
+
 def read(path: Path, file: BinaryIO) -> Any:
     """What the open `file` holds. PyTorch maps a file only by its name, and a run that is still
     training may give that name to a newer checkpoint at any moment."""

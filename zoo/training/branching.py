@@ -107,6 +107,19 @@ def kept_states(job: Job, source: StoredRun, state: dict[str, Any]) -> dict[str,
     }
 
 
+def renumbered(
+    modules: dict[str, Any], state: dict[str, Any], job: Job, kept: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A checkpoint names a method's modules by that method's place."""
+    labels = [method.name for method in job.methods]
+    found = {name: x for name, x in modules.items() if not name.startswith("methods.")}
+    for place, label in enumerate(state.get("method_labels", labels)):
+        for name, values in modules.items():
+            if label in kept and (own := name.removeprefix(f"methods.{place}.")) != name:
+                found[f"methods.{labels.index(label)}.{own}"] = values
+    return found
+
+
 def branch(job: Job, source: StoredRun) -> None:
     """Give a new job the source's agent, buffer, episode and tables."""
     state, agent, config = source.load(buffer=True), job.agent, job.config
@@ -116,11 +129,14 @@ def branch(job: Job, source: StoredRun) -> None:
     saved, kept = state["agent"], kept_states(job, source, state)
     networks = getattr(config.learner, "networks", None)
     goes_on = keeps_learner(config, source) and networks in (None, source.values.get("networks"))
-    extends = {*split(source.name)} <= {"sac", *split(config.agent)}
+    # What the user's parts have changed in the learner stays for as long as one of them does.
+    stays = goes_on or any(piece.label in kept for piece in config.recipe.users)
     if not goes_on:
-        changes = ("changed settings", "changed modules") if extends and kept else ()
+        changes = ("changed settings", "changed modules") if stays else ()
         saved = state["agent"] = {k: v for k, v in saved.items() if k in (*SAC_STATE, *changes)}
-    if not extends:  # Changes of the learning rate stay behind with the part that made them.
+    if modules := saved.get("changed modules"):
+        saved["changed modules"] = renumbered(modules, state, job, kept)
+    if not stays:
         optimizers = (saved[part.name]["optimizer"] for part in agent.parts)
         for optimizer in (*optimizers, saved["temperature_optimizer"]):
             optimizer.pop("changed settings", None)
@@ -130,7 +146,8 @@ def branch(job: Job, source: StoredRun) -> None:
         agent.reset_generator = seeded(config.run.seed, 1)
         agent.setup()
     for method in job.methods:
-        method.join(agent)
+        if method.name not in kept:
+            method.join(agent)
     if hasattr(agent, "methods"):
         saved["methods"] = [kept.get(method.name, {}) for method in job.methods]
     if config.run.seed != source.values["seed"]:

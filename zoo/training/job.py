@@ -11,6 +11,7 @@ import torch
 
 from ..agents.core import measures
 from ..agents.core.settings import Report
+from ..agents.core.state import plain
 from ..config import hardware, yamlfile
 from ..config.config import Config
 from ..envs import EnvError
@@ -278,7 +279,7 @@ class Job:
 
     def state(self) -> dict[str, Any]:
         try:
-            agent = self.agent.state_dict()
+            checkpoint.check_keys(agent := self.agent.state_dict())
         except TypeError as error:
             raise ZooError(f"{self.config.agent} cannot be saved: {error}.") from error
         beside = {
@@ -326,7 +327,8 @@ class Job:
 
     def measure(self) -> Measured:
         """The counts of a method that works during the updates, and the plasticity measures."""
-        return self.agent.counts(), measures.plasticity(self.agent, self.config.run.seed)
+        counts = {name: plain(count) for name, count in self.agent.counts().items()}
+        return counts, measures.plasticity(self.agent, self.config.run.seed)
 
     def log_plasticity(self, at: int, when: dict[str, int], measured: Measured) -> None:
         counts, rows = measured

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..store.checkpoint import FORMAT
 from ..store.migrations import agent_state
 
 HOOKS = "_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks"
@@ -58,7 +59,7 @@ def lost(agent: Any, state: dict[str, Any]) -> list[str]:
     names = [
         f"{name} (it was {text})"
         for name, text in state.get("outline", {}).items()
-        if now.get(name) != text
+        if now.get(name) != text and state["format"] == FORMAT  # The layers' names may differ.
     ]
     return names + list(
         dict.fromkeys(unequal(agent_state(state, agent), agent.state_dict(), "self"))
