@@ -133,7 +133,7 @@ def test_an_export_passes_ruff_and_reaches_the_same_weights_as_the_package(agent
 
 @pytest.mark.slow
 def test_deep_networks_in_bfloat16_are_the_same_too():
-    settings = {"hidden_layers": 3, "layers": 2, "precision": "bfloat16", "networks": "critic"}
+    settings = {"hidden_layers": 3, "precision": "bfloat16", "networks": "critic"}
     assert_same_agent(export("r3-init"), "r3-init", **settings)
 
 
@@ -146,7 +146,7 @@ def test_deep_networks_in_bfloat16_are_the_same_too():
         {"weight_decay": 0.1},
         {"final_learning_rate": 1e-5, "decay_updates": 20},
         {"adalin": True, "adalin_alpha": "network"},
-        {"reset_optimizer": True, "reset_targets": True},
+        {"reset_optimizer": True, "reset_targets": True, "layers": 2},
     ],
     ids=lambda settings: next(iter(settings)),
 )

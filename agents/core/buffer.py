@@ -39,10 +39,9 @@ class ReplayBuffer:
     def add(self, *transition: ArrayLike) -> None:
         """Store a copy of one transition, given in the order of `Batch`."""
         row = np.concatenate(transition, axis=None, dtype=np.float32)
-        index = self.added % self.capacity
-        if index >= self.rows.shape[0]:
+        if self.added % self.capacity >= self.rows.shape[0]:
             self.reserve(self.capacity)
-        self.rows[index] = torch.from_numpy(row)
+        self.rows[self.added % self.capacity] = torch.from_numpy(row)
         self.added += 1
 
     def __getitem__(self, indices: Tensor) -> Batch:

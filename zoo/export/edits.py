@@ -29,6 +29,11 @@ class Code:
             child: node for node in self.nodes for child in ast.iter_child_nodes(node)
         }
 
+    def functions(self) -> dict[ast.FunctionDef, str]:
+        """With names such as `mlp` and `Adam.step`."""
+        found = (x for x in self.nodes if isinstance(x, ast.FunctionDef))
+        return {x: f"{getattr(self.parents[x], 'name', '')}.{x.name}".lstrip(".") for x in found}
+
     def span(self, node: Any) -> tuple[int, int]:
         first, last = self.starts[node.lineno - 1], self.starts[node.end_lineno - 1]
         return first + node.col_offset, last + node.end_col_offset

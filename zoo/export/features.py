@@ -52,6 +52,19 @@ SETTINGS = {
         },
     ),
     "final_learning_rate": named("final_learning_rate", "decay_updates"),
+    "layers": Feature(
+        "layers",
+        known={
+            "layers: Count = setting(1,": f"{GONE} = (1,",
+            "if any(self.treats(p) == p.network.features(self.settings.layers - 1)": (
+                f'"""Create the method\'s own state, as attributes."""\n        if ({GONE}'
+            ),
+            "self.reference(part), self.treats(part)": (
+                "self.reference(part), part.network.layers[-2:-1]"
+            ),
+            "features(self.settings.layers)": "features()",
+        },
+    ),
     "reset_optimizer": named("reset_optimizer"),
     "reset_targets": named("reset_targets"),
 }
@@ -71,23 +84,28 @@ HOOKS = [
     Feature(f"InjectedHead {OWN_CODE}", "Method.reshape", {"method.reshape(": f"{GONE}("}),
     Feature(f"fresh {OWN_CODE}", known={"self.reference(part)": "part.initial"}),
 ]
-NEVER = [
+UNUSED = [
     Feature("", GONE),
     # Other networks and learners
+    Feature(
+        "ridge_reset",
+        known={
+            "layer.bias is not None": "True",
+            "layer.bias is None": "False",
+            'getattr(layer, "stack", ())': "layer.stack",
+        },
+        plain="second_moment",
+    ),
     Feature(
         "",
         "architecture like_torch looks_ahead injection_task Learner.Settings",
         {
-            "layer.bias is not None": "True",
-            "layer.bias is None": "False",
-            'getattr(layer, "stack", ())': "layer.stack",
-            "itertools.chain(x.parameters(), x.buffers())": "x.parameters()",
-            "slow.is_floating_point()": "True",
             " Another architecture says otherwise.": "",
             '"""All of them, each after those that it reads."""': GONE,
-            "part.network.twin(layer, reference)": "reference.layers[part.network.layers.index(layer)]",
+            "part.network.twin(layer, reference)": (
+                "reference.layers[part.network.layers.index(layer)]"
+            ),
         },
-        "second_moment",
     ),
     Feature(
         "",
@@ -142,6 +160,7 @@ FOR_OWN_CODE = [
             "settings.setter\n    def settings(self, settings: Any)": f"{GONE}\n    def settings()",
             "state = dict(state)\n        self._replay": GONE,
         },
+        "Stateful.state_dict",
     ),
     Feature(
         f"track final_learning_rate weight_decay {OWN_CODE}",
@@ -159,6 +178,8 @@ FOR_OWN_CODE = [
         OWN_CODE,
         "Part.state Part.load_state_dict",
         {
+            "itertools.chain(x.parameters(), x.buffers())": "x.parameters()",
+            "slow.is_floating_point()": "True",
             "class Part:": "class Part(Stateful):",
             "    def __init__(self, name: str, network": (
                 '    unsaved = ("name", "seen")\n\n    def __init__(self, name: str, network'
@@ -177,6 +198,7 @@ FOR_OWN_CODE = [
             "self.intervene_now(": "self.methods.intervene(",
             "method.updates": "method.learner.updates",
             '"""A batch of recent data."""': GONE,
+            '"""Has its own settings, generator and state, and overrides some of the hooks."""': "",
         },
     ),
 ]
@@ -195,6 +217,6 @@ COMBINED = Feature(
         ', name: str = "") -> None:\n        self.name: str =': f"):\n        {GONE} =",
     },
 )
-FEATURES = [*SETTINGS.values(), *HOOKS, *NEVER, *FOR_OWN_CODE, COMBINED]
+FEATURES = [*SETTINGS.values(), *HOOKS, *UNUSED, *FOR_OWN_CODE, COMBINED]
 # Each joins its subclass, where it has only one.
 MERGED = "NetworkSettings AdamSettings LearnerSettings Layer Method Periodic Learner"

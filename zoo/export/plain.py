@@ -1,12 +1,21 @@
-"""Shorter forms of two functions, for a file that has dense networks and nothing else."""
+"""Shorter forms of functions that in the package also serve what an export leaves out."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from ..agents.core.settings import NetworkSettings
+from ..agents.core.state import saved_form
 from ..agents.nets.dense import GAINS, Dense
 from ..agents.nets.network import Network
+
+
+class Stateful:
+    def state_dict(self) -> dict[str, Any]:
+        unsaved = {key for kind in type(self).__mro__ for key in vars(kind).get("unsaved", ())}
+        return {key: saved_form(value) for key, value in vars(self).items() if key not in unsaved}
 
 
 def second_moment(x: Tensor, layer: Dense) -> Tensor:

@@ -1,4 +1,4 @@
-"""Leaves out what an agent does not use: features by their names, and then all that is unreached."""
+"""Leaves out what an agent does not use: features by their names, and all that is unreached."""
 
 import ast
 from collections.abc import Iterable, Iterator
@@ -8,10 +8,7 @@ from .edits import Code, Edit, defined, has_fields, identifiers, is_docstring
 
 
 class Without:
-    """A rule that removes whatever names one of `words`. A condition that does is taken as false.
-
-    `known` gives expressions, as they are written, their values where that would be wrong.
-    """
+    """Removes whatever names one of `words`, as `Feature` describes."""
 
     def __init__(self, words: Iterable[str], known: dict[str, str]) -> None:
         self.words, self.known = set(words), known
@@ -77,12 +74,13 @@ def folded(code: Code, node: Any) -> Edit | None:
             return decided(code, node, bool(value))
         case ast.BoolOp(op=op, values=values):
             is_or = isinstance(op, ast.Or)
-            flags = {x: x.value for x in values if code.source(x) in ("True", "False")}  # type: ignore[attr-defined]
-            rest = [code.source(x) for x in values if x not in flags]
-            if flags:
-                settled = is_or in flags.values()
-                joined = (" or " if is_or else " and ").join(rest) or str(not is_or)
-                return code.replace(node, str(is_or) if settled else joined)
+            texts = [code.source(x) for x in values]
+            if str(is_or) in texts:
+                return code.replace(node, str(is_or))
+            if str(not is_or) in texts:
+                rest = (f"({text})" if " or " in text else text for text in texts)
+                joined = (" or " if is_or else " and ").join(x for x in rest if x != str(not is_or))
+                return code.replace(node, joined or str(not is_or))
     return None
 
 
@@ -111,7 +109,7 @@ def emptied(code: Code, node: Any) -> Edit | None:
                 return Edit(*code.lines(node), code.block(node.body, node.col_offset))
         case ast.Pass():
             parent = code.parents[node]
-            block = node in parent.body and parent.body or getattr(parent, "orelse", [])
+            block = parent.body if node in parent.body else getattr(parent, "orelse", [])
             others = [x for x in block if not isinstance(x, ast.Pass)]
             if block and (others or node is not block[0] or parent is code.tree):
                 return Edit(code.starts[node.lineno - 1], code.starts[node.lineno], "")
@@ -134,15 +132,9 @@ def untyped(code: Code, node: Any) -> Edit | None:
             return Edit(code.span(node.target)[1], end, " ")
         case ast.Call(func=ast.Name(id="cast"), args=[_, value]):
             return code.replace(node, code.source(value))
-        case ast.Return(value=ast.Constant(value=None)) if node is parent.body[-1]:
-            return (
-                code.remove(node)
-                if isinstance(parent, ast.FunctionDef)
-                and not any(
-                    isinstance(x, ast.Return) for y in parent.body[:-1] for x in ast.walk(y)
-                )
-                else None
-            )
+        case ast.FunctionDef(body=[*_, ast.Return(ast.Constant(None)) as last]):
+            if sum(isinstance(x, ast.Return) for x in ast.walk(node)) == 1:
+                return code.remove(last)
         case ast.Assert(test=ast.Compare(ops=[ast.IsNot()]), msg=None):
             return code.remove(node)
     return None

@@ -29,23 +29,25 @@ HEADER = '''\
 """{about}"""
 '''
 DEPENDENCIES = ["torch>=2.11", "numpy>=2", "gymnasium>=1.2"]
-# Before the methods and SAC, whose classes need them, and after everything else
+# The file's order: these, the methods, the learner, all that is not named here, and the last
 FIRST = ["zoo.agents.core.settings", "zoo.agents.core.stateful", "zoo.agents.method"]
+LEARNER = ["zoo.agents.core.learner", "zoo.agents.sac"]
 LAST = ["zoo.export.script", "zoo.agents.compiler.backends", "zoo.export.compiler"]
-# These keep their headings, as do the methods, SAC, the script and the compiler.
-TITLED = ["zoo.agents.nets.dense"]
+# These keep their headings, as the methods do.
+TITLED = ["zoo.agents.sac", "zoo.agents.nets.dense", "zoo.export.script", "zoo.export.compiler"]
 # What the zoo's runner, its measures and `zoo inspect` call, and what PyTorch does
 CALLED = (
     "Settings Methods name schedules parts probe probe_rows stored metrics counts notes prepare "
-    "update reserve random_action act store state_dict load_state_dict layers stack record "
+    "update random_action act store state_dict load_state_dict layers stack record "
     "recording by_unit forward backward extra_repr"
 )
 
 
 def exported(agent: str, keep: Collection[str] = ()) -> str:
-    """`keep` names settings that would be left out, as they are off by default."""
+    """`keep` names settings that would otherwise be left out, as they are off by default."""
     for key in {*keep} - {*features.SETTINGS}:
-        raise unknown("optional setting", key, features.SETTINGS, "The others are always there.")
+        hint = f"Choose from {', '.join(features.SETTINGS)}. The others are always there."
+        raise unknown("optional setting", key, features.SETTINGS, hint)
     recipe = catalog.find(agent)
     if recipe.learner is not SAC or recipe.architecture:
         raise ZooError(
@@ -54,53 +56,55 @@ def exported(agent: str, keep: Collection[str] = ()) -> str:
         )
     combined(kind(name=label) for label, kind in recipe.methods.items())
     users = [sources.users_file(path) for path in dict.fromkeys(recipe.files)]
-    own = [code for code, _ in users]
+    own, needed = [code for code, _ in users], [name for _, names in users for name in names]
     dependencies = DEPENDENCIES + [name for code in own for name in sources.requirements(code)]
-    bases = (x for kind in recipe.methods.values() for x in reversed(kind.__mro__))
-    homes = [x.__module__ for x in bases if x.__module__.startswith("zoo.agents.")]
-    needed = [name for _, names in users for name in names]
-    ours = sources.gather([*homes, "zoo.agents.sac", *needed, *FIRST, *LAST], {})
+    bases = (x.__module__ for kind in recipe.methods.values() for x in reversed(kind.__mro__))
+    homes = [x for x in dict.fromkeys(bases) if x.startswith("zoo.agents.") and x not in FIRST]
+    ours = sources.gather([*homes, *reversed(LEARNER), *needed, *FIRST, *LAST], {})
     imports = [line for code in [*ours.values(), *own] for line in sources.take_imports(code)]
 
-    name, text = agent_class(recipe.methods, [*(ours[x] for x in dict.fromkeys(homes)), *own])
-    front = [ours.pop(x) for x in dict.fromkeys([*FIRST, *homes])]
-    learner = [ours.pop("zoo.agents.core.learner"), ours.pop("zoo.agents.sac"), Code("", text)]
-    back = [ours.pop(x) for x in LAST]
-    codes = [*front, *own, *learner, *ours.values(), *back]
-    roots = {name, "main", *(f".{word}" for word in CALLED.split())}
+    first, methods, learner, last = ([*map(ours.pop, x)] for x in (FIRST, homes, LEARNER, LAST))
+    name, text = agent_class(recipe.methods, [*methods, *own])
+    codes = [*first, *methods, *own, *learner, Code("", text), *ours.values(), *last]
+    signs = {*keep, features.SEVERAL} if len(recipe.methods) > 1 else {*keep}
+    prune(codes, name, methods, own, signs)
+
+    label = catalog.short_name(recipe.name)
+    about = f"The agent {label}, from Plasticity Zoo (MIT licence). `train` shows its use."
+    header = HEADER.format(dependencies=json.dumps(dependencies), about=textwrap.fill(about, 94))
+    body = (section(x, x in methods or x in own or x.name in TITLED) for x in codes)
+    end = f'if __name__ == "__main__":\n    main({name})\n'
+    return formatted("\n".join([header, *imports, "", *body, end]), label)
+
+
+def prune(
+    codes: list[Code], agent: str, methods: list[Code], own: list[Code], signs: set[str]
+) -> None:
+    """`methods` are the zoo's, and `own` a user's files, of which only whole definitions go."""
+    roots = {agent, "main", *(f".{word}" for word in CALLED.split())}
     shake(codes, roots, own)
-    theirs = (x.tree for x in front if x.name not in FIRST)
-    signs = identifiers(*theirs) - (features.SETTINGS.keys() - SHARED)
-    signs |= {*keep, *identifiers(*(x.tree for x in own))}
-    signs |= {features.OWN_CODE} if own else set()
-    signs |= {features.SEVERAL} if len(recipe.methods) > 1 else set()
+    # A method of ours names its optional settings. It asks only for those that are SAC's.
+    signs |= identifiers(*(x.tree for x in methods)) - (features.SETTINGS.keys() - SHARED)
+    signs |= {features.OWN_CODE, *identifiers(*(x.tree for x in own))} if own else set()
     leave_out([code for code in codes if code not in own], signs)
     for code in codes:
-        code.rewrite(untyped, *[returned] * (code not in own))
+        code.rewrite(*[untyped] if code in own else [untyped, returned])
     shake(codes, roots, own)
     for base in () if own else features.MERGED.split():
         merge(codes, base)
     shake(codes, roots, own)
     refuse_clashes(codes)
 
-    label = catalog.short_name(recipe.name)
-    about = f"The agent {label}, from Plasticity Zoo (MIT licence). `train` shows its use."
-    header = HEADER.format(dependencies=json.dumps(dependencies), about=textwrap.fill(about, 94))
-    end = f'if __name__ == "__main__":\n    main({name})\n'
-    body = (section(x, x in own or x.name in TITLED or x.name.count(".") == 2) for x in codes)
-    return formatted("\n".join([header, *imports, "", *body, end]), label)
-
 
 def leave_out(codes: list[Code], signs: set[str]) -> None:
     unused = [feature for feature in features.FEATURES if not signs & {*feature.signs.split()}]
-    plain = sources.read("zoo.export.plain")
-    wanted = [feature.plain for feature in unused]
-    forms = {x.name: plain.source(x) for x in plain.nodes if getattr(x, "name", 0) in wanted}
+    plain, wanted = sources.read("zoo.export.plain"), {feature.plain for feature in unused}
+    forms = {name: plain.source(x) for x, name in plain.functions().items() if name in wanted}
     known = {old: new for feature in unused for old, new in feature.known.items()}
     without = Without((word for feature in unused for word in feature.words.split()), known)
     for code in codes:
-        functions = (x for x in code.tree.body if isinstance(x, ast.FunctionDef))
-        code.apply(code.replace(x, forms[x.name]) for x in functions if x.name in forms)
+        functions = code.functions().items()
+        code.apply(code.replace(x, forms[name]) for x, name in functions if name in forms)
         without.prune(code)
 
 
@@ -120,10 +124,11 @@ def section(code: Code, titled: bool) -> str:
         return code.text
     lines = filter(None, title.splitlines()) if titled else ()
     comment = "".join(f"# {line}\n" for line in lines)
-    return f"\n\n{comment}{code.data[code.lines(code.tree.body[0])[1] :].decode().lstrip()}"
+    return f"\n{comment}{code.data[code.lines(code.tree.body[0])[1] :].decode().lstrip()}"
 
 
 def formatted(text: str, agent: str) -> str:
+    """Ruff merges the imports, finds any name that is missing, and lays out the lines."""
     ruff = [sys.executable, "-m", "ruff"]
     options = ["--isolated", "--no-cache", "--line-length=100", "--target-version=py311", "-"]
     for words in (
@@ -132,7 +137,9 @@ def formatted(text: str, agent: str) -> str:
     ):
         result = subprocess.run([*ruff, *words, *options], input=text.encode(), capture_output=True)
         if result.returncode:
-            raise ZooError(f"{agent} cannot stand alone: {result.stderr.decode().strip()}")
+            raise ZooError(
+                f"{agent} cannot be made into one file. Ruff says: {result.stderr.decode().strip()}"
+            )
         text = result.stdout.decode()
     return text
 

@@ -1,6 +1,7 @@
 """Gathers the modules of an export, and turns their imports into one block."""
 
 import ast
+import functools
 import importlib
 import importlib.metadata
 import importlib.resources
@@ -11,8 +12,9 @@ from pathlib import Path
 from ..errors import ZooError
 from .edits import Code
 
+installed = functools.cache(importlib.metadata.packages_distributions)
 STAND_INS = {"zoo.agents.compiler.compiler": "zoo.export.compiler"}
-UNNEEDED = {"zoo.agents.nets.architecture"}
+UNNEEDED = {"zoo.agents.nets.architecture"}  # It is never reached, and imports much.
 
 
 def imports_of(code: Code) -> list[ast.Import | ast.ImportFrom]:
@@ -73,7 +75,7 @@ def is_installed(package: str) -> bool:
 
 
 def distributions(package: str) -> list[str]:
-    return list(importlib.metadata.packages_distributions().get(package, []))[:1]
+    return list(installed().get(package, []))[:1]
 
 
 def homes_of(node: ast.Import | ast.ImportFrom) -> list[str]:
