@@ -1,7 +1,7 @@
 """The settings that every learner has. Each field carries its bounds, its meaning and its roles."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, TypeVar, cast
+from typing import Annotated, Any, Literal, TypeVar
 
 T = TypeVar("T")
 Report = dict[str, float]  # figures for the logs
@@ -26,7 +26,7 @@ Activation = Literal["relu", "leaky_relu", "tanh", "gelu", "silu", "elu", "crelu
 
 
 def setting(default: T, meaning: str, *roles: Role) -> T:
-    return cast(T, field(default=default, metadata={"meaning": meaning, "roles": roles}))
+    return field(default=default, metadata={"meaning": meaning, "roles": roles})
 
 
 def about(kind: Any, key: str) -> dict[str, Any]:

@@ -14,13 +14,14 @@ def backend(graph: fx.GraphModule, tensors: list[Tensor]) -> Any:
         node.meta["tensor_dict"] = {"_dynamo_static_input_type": "unguarded"}
     torch.empty(30 << 20, dtype=torch.uint8)  # After this, glibc keeps the update's scratch memory.
     own = ["triton.cudagraphs", "deterministic"] if tensors[0].is_cuda else ["cpp_wrapper"]
-    return torch._inductor.compile(graph, [*tensors], OPTIONS | dict.fromkeys(own, True))
+    options = {**OPTIONS, **dict.fromkeys(own, True), "reorder_for_locality": False}
+    return torch._inductor.compile(graph, [*tensors], options)
 
 
 class Compiler:
     def __init__(self, learner: Any) -> None:
         self.learner, self.compiled = learner, None
-        self.on_fallback = lambda message, code_changed: warnings.warn(message, stacklevel=2)
+        self.on_fallback: Any = lambda message, code_changed: warnings.warn(message, stacklevel=2)
         if learner.settings.compile:
             step = lambda learner: learner.step()  # noqa: E731
             step.__code__ = step.__code__.replace()  # so that each agent may recompile 8 times
@@ -28,7 +29,7 @@ class Compiler:
             self.compiled = torch.compile(step, backend=backend, fullgraph=True, dynamic=False)
 
     @torch.enable_grad()
-    def draw_and_step(self) -> None:
+    def draw_and_step(self) -> Any:
         self.learner.draw()
         if self.compiled and self.learner.settings.compile:
             try:

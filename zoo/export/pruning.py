@@ -27,8 +27,9 @@ class Without:
     def in_lists(self, code: Code, node: Any) -> Edit | None:
         match node, code.parents.get(node):
             case ast.arg(arg=name), ast.arguments() as given if name in self.words:
-                defaults = dict(zip(given.args[::-1], given.defaults[::-1], strict=False))
-                defaults |= dict(zip(given.kwonlyargs, given.kw_defaults, strict=True))
+                defaults: dict[ast.arg, Any] = {}
+                defaults |= zip(given.args[::-1], given.defaults[::-1], strict=False)
+                defaults |= zip(given.kwonlyargs, given.kw_defaults, strict=True)
                 return code.remove_item(node, defaults.get(node))
             case ast.keyword(arg=name), _ if name in self.words:
                 return code.remove_item(node)

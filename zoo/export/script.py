@@ -109,6 +109,7 @@ def main(kind: Any) -> None:
         read, about = functools.partial(parsed, x.type), x.metadata.get("meaning", key)
         parser.add_argument(f"--{key.replace('_', '-')}", type=read, default=x.default, help=about)
     flags = vars(parser.parse_args())
+    s: Any
     run, s = (x(**{key: flags[key] for key in vars(x())}) for x in (Run, kind.Settings))
     env = make_env(flags["env"], run.seed)
     sizes = env.observation_space.shape[0], env.action_space.shape[0]
