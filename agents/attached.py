@@ -198,21 +198,28 @@ class Attached:
             self.busy = before
 
     def hear(self, listener: Listener, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """A model that is always in evaluation mode may still be learning."""
-        training = self.model.training
+        if torch.compiler.is_compiling():
+            torch.compiler.disable(self.remember)(args, kwargs, compiled=True)
+        elif self.remember(args, kwargs):
+            with contextlib.ExitStack() as stack:
+                if self.watches:
+                    self.part.seen = stack.enter_context(self.network.recording())
+                stack.enter_context(following())
+                return listener.method(*args, **kwargs)
+        return listener.method(*args, **kwargs)
+
+    def remember(self, args: Any, kwargs: Any, compiled: bool = False) -> bool:
+        """Gives whether this pass must be followed: for cbp, or for an AdaLin just put in."""
+        if compiled and (self.watches or self.adalin or any(x.once for x in self.methods)):
+            raise ZooError("cbp, adalin and injection need a model without torch.compile.")
+        training = self.model.training  # A model that is never in that mode may still be learning.
         if self.busy or not torch.is_grad_enabled() or (self.trains and not training):
-            return listener.method(*args, **kwargs)
+            return False
         self.trains = training
         self.recent.add(args, kwargs)
-        if self.parts and not self.watches:
-            return listener.method(*args, **kwargs)
-        with contextlib.ExitStack() as stack:
-            if not self.parts:
-                self.start()
-            if self.watches:
-                self.part.seen = stack.enter_context(self.network.recording())
-            stack.enter_context(following())  # also for an AdaLin that has only now been put in
-            return listener.method(*args, **kwargs)
+        if first := not self.parts:
+            self.start()
+        return first or self.watches
 
     def start(self) -> None:
         model, self.device = self.model, next(self.model.parameters()).device

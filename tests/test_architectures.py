@@ -6,11 +6,13 @@ import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional as F
 
+import zoo
 from zoo.agents import AGENTS
 from zoo.agents.classifier import Classifier
 from zoo.agents.core import measures
@@ -25,6 +27,7 @@ from zoo.agents.nets.resnet import ResNet18
 from zoo.agents.nets.traced import Traced
 from zoo.agents.sac import SAC
 from zoo.config.methods import built_in, configured
+from zoo.reports.inspection import inspect
 
 PAGE = (Path(__file__).parents[1] / "docs" / "architectures.md").read_text()
 example = {"__name__": __name__}
@@ -391,6 +394,21 @@ def test_resnet18_learns_in_the_classifier(name):
     agent.intervene_now()
     updated(agent, 8)
     assert agent.metrics()["loss"] < first
+
+
+@pytest.mark.slow
+def test_resnet18_runs_on_its_benchmark_resumes_exactly_and_can_be_inspected():
+    data = np.random.default_rng(0)
+    x, y = data.integers(256, size=(40, 8, 8, 3), dtype=np.uint8), np.arange(40) % 10
+    np.savez("images.npz", x_train=x, y_train=y, x_test=x, y_test=y)
+    small = {"data": "images.npz", "hidden_units": 16, "epochs": 1, "compile": False}
+    for out, tasks in ("whole", 2), ("halves", 1):
+        name, benchmark = "resnet18+r3-init", "class-incremental-cifar100"
+        zoo.train_continual(name, benchmark, out=out, tasks=tasks, **small)
+    zoo.resume("halves", tasks=2)
+    assert Path("whole/tasks.csv").read_text() == Path("halves/tasks.csv").read_text()
+    inspect([Path("whole")], Path("look"), [])
+    assert pd.read_csv("look/units.csv").layer.nunique() == 17
 
 
 def test_settings_reach_the_constructor_by_name():

@@ -391,6 +391,16 @@ def test_a_loop_that_leaves_the_methods_out_is_stopped(name, bypass, message):
             loop.optimizer.step()
 
 
+@pytest.mark.slow
+def test_a_compiled_model_is_treated_alike_or_refused():
+    loop, refused = Loop("redo+l2-init"), Loop("injection")
+    for x in (loop, refused):
+        x.model = torch.compile(x.model, backend="aot_eager")
+    torch.testing.assert_close(loop.run(7), Loop("redo+l2-init").run(7))
+    with pytest.raises(zoo.ZooError, match="need a model without"):
+        refused.run(1)
+
+
 def test_automatic_steps_equal_those_by_hand():
     name = "redo+l2-init"
     loop = Loop(name, automatic=True)

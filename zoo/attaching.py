@@ -96,6 +96,8 @@ def check(model: nn.Module, optimizers: list[Optimizer], forward: str) -> None:
         )
     if isinstance(model, torch.jit.ScriptModule | nn.DataParallel) or "_orig_mod" in model._modules:
         raise ZooError(f"A {type(model).__name__} hides its model. Attach to the plain nn.Module.")
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        raise ZooError("The model's lazy layers have no weights yet. Run it once, and then attach.")
     method = getattr(model, forward, None)
     if not callable(method) or getattr(method, "__func__", None) is nn.Module.forward:
         raise ZooError(

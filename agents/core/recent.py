@@ -35,16 +35,17 @@ class Recent:
         self.samples = 0
 
     def add(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        x = args[0] if len(args) == 1 and not kwargs else None
+        x = args[0] if args else None
         if type(x) is Tensor and x.ndim > 1 and self.batch_first:  # the usual case, made fast
-            size = x.shape[0]
-            self.calls.append((size, (x.detach() if x.requires_grad else x).clone()))
+            size, alone = x.shape[0], len(args) == 1 and not kwargs
+        else:  # Where the batch may be the second axis, the smaller of the two is a safe count.
+            shapes = (x.shape for x in tensors_in((*args, *kwargs.values())) if x.ndim > 1)
+            size, alone = min(next(shapes, (1,))[: 2 - self.batch_first]), False
+        if alone:
+            self.calls.append((size, copied(x)))
         else:
-            call = tree_map_only(Tensor, lambda x: x.detach().clone(), (args, kwargs))
-            # Where the batch may be the second axis, the smaller of the two is a safe count.
-            shapes = (x.shape[: 2 - self.batch_first] for x in tensors_in(call, 6) if x.ndim > 1)
-            size = min(next(shapes, [1]))
-            self.calls.append((size, call))
+            named = {key: copied(x) for key, x in kwargs.items()} if kwargs else kwargs
+            self.calls.append((size, (tuple(map(copied, args)), named)))
         self.samples += size
         while self.samples - self.calls[0][0] >= self.capacity:
             self.samples -= self.calls.popleft()[0]
@@ -68,6 +69,12 @@ class Recent:
     def load(self, calls: Iterable[Any], device: torch.device) -> None:
         self.calls = deque(tree_map_only(Tensor, lambda x: x.to(device), list(calls)))
         self.samples = sum(count for count, _ in self.calls)
+
+
+def copied(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return (value.detach() if value.requires_grad else value).clone()
+    return tree_map_only(Tensor, copied, value)
 
 
 def as_call(inputs: Tensor | Call) -> Call:

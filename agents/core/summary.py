@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..method import Method
-from ..nets.traced import Traced, listed
+from ..nets.traced import Traced
 from .part import Part
 
 
@@ -19,7 +19,7 @@ def summary(method: Method, part: Part, network: Traced) -> Iterator[str]:
     if overrides(method, "treats"):
         treated = method.treats(part)
         names = (layer.name for layer in network.views if layer in treated)
-        yield f"{method.name}, {when}, treats {listed(names)}"
+        yield f"{method.name}, {when}, treats {network.listed(names)}"
         reason = "" if treated == network.groups else "not among those that the method is for"
         yield from (f"  leaves {line}" for line in network.reasons(treated, reason))
     else:

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import inspect
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
@@ -70,10 +70,10 @@ class Built(Traced):
             self.model.train()
             yield
 
-    def notes(self) -> list[str]:
-        if not isinstance(self.model, Twins):
-            return super().notes()
-        return [f"in the twin critics, {note}" for note in super().notes()]
+    def listed(self, names: Iterable[str]) -> str:
+        if isinstance(self.model, Twins):  # by their names in the user's module
+            names = dict.fromkeys(name.partition(".")[2] for name in names)
+        return super().listed(names)
 
 
 @contextlib.contextmanager

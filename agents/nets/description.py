@@ -67,6 +67,7 @@ def describe(
         if node.name in ("linear", "conv1d", "conv2d")
         and isinstance(module := (model, *node.within)[-1], Affine)
         and type(module).forward in PLAIN_FORWARDS
+        and "weight" in dict(module.named_parameters(recurse=False))
         and uses[module.weight] == 1
     }
     find_heads(nodes, views, roles)
@@ -195,10 +196,12 @@ def others(model: nn.Module, layers: list[View], uses: Counter[Tensor]) -> dict[
         for key, weight in module.named_parameters(recurse=False):
             if weight in covered:
                 continue
-            reason = "not a Linear, Conv1d or Conv2d that runs as PyTorch's does"
+            reason = "not a Linear, Conv1d or Conv2d"
             if not uses[weight]:
                 reason = "not used in the traced pass"
             elif isinstance(module, Affine) and uses[weight] > 1:
                 reason = "its weights are used more than once in a pass"
+            elif isinstance(module, Affine):
+                reason = "its weights are used by other code than its plain `forward`"
             found.setdefault(name or key, reason)
     return found

@@ -112,10 +112,14 @@ class Traced(Network):
         return self.treatable(lambda layer: layer.is_head or layer.hidden_after < count - 1)
 
     def notes(self) -> list[str]:
-        roles = {"features": self.features(), "heads": self.heads, "replaceable": self.groups}
+        roles = {
+            "feature layers": self.features(),
+            "heads": self.heads,
+            "units can be recycled in": self.groups,
+        }
         names = {role: [x.name for x in self.views if x in xs] for role, xs in roles.items()}
-        found = [f"{role}: {listed(own) or 'none'}" for role, own in names.items()]
-        return found + [f"not replaceable: {line}" for line in self.reasons(self.groups)]
+        found = [f"{role}: {self.listed(own) or 'none'}" for role, own in names.items()]
+        return found + [f"but not in {line}" for line in self.reasons(self.groups)]
 
     def reasons(self, treated: list[Layer], why: str = "") -> list[str]:
         """All with parameters but the `treated` layers, on one line for each reason."""
@@ -125,7 +129,10 @@ class Traced(Network):
                 left[layer.spared or why or layer.whole].append(layer.name)
         for name, reason in self.known.description.others.items():
             left[reason].append(name)
-        return [f"{listed(names)} ({reason})" for reason, names in left.items()]
+        return [f"{self.listed(names)} ({reason})" for reason, names in left.items()]
+
+    def listed(self, names: Iterable[str]) -> str:
+        return ", ".join(name or "the model" for name in names)
 
     # What methods do with it
 
@@ -213,7 +220,3 @@ class Traced(Network):
         for module in self.modules():
             if isinstance(module, nn.TransformerEncoder):  # AdaLin takes no nested tensors.
                 module.use_nested_tensor = False
-
-
-def listed(names: Iterable[str]) -> str:
-    return ", ".join(name or "the model" for name in names)

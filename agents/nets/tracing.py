@@ -106,6 +106,7 @@ def undisturbed(model: nn.Module, training: bool = False) -> Iterator[None]:
             model.train(training)
             yield
     finally:
+        model.train(modes[model])  # A module may do more in `train` than set its flag.
         for module, mode in modes.items():
             module.training = mode
         for buffer, before in buffers.items():

@@ -10,3 +10,4 @@ common:
 
 resnet18:
   hidden_units: 512
+  reset_batch_size: 512 # Their activations take over a gigabyte.
