@@ -60,7 +60,8 @@ class Classifier(Learner):
         if s.conv_channels:
             self.x = self.x.contiguous(memory_format=torch.channels_last)
         self.y = torch.zeros(self.capacity, dtype=torch.long, device=device)
-        # An epoch's batches, with -1 where the last is short, and which of them comes next.
+        # An epoch's batches, and which of them comes next. A short last one is filled with other
+        # rows, as −1 − row, which count for batch norm but not for the loss.
         batches = math.ceil(self.capacity / s.batch_size)
         self.order = torch.zeros(batches, s.batch_size, dtype=torch.long, device=device)
         self.cursor = torch.zeros(1, dtype=torch.long, device=device)
@@ -108,7 +109,8 @@ class Classifier(Learner):
     def start_epoch(self, task: int, epoch: int, batch: int = 0) -> None:
         """The order depends only on the seed, so every method sees the same batches."""
         order = torch.randperm(self.stored, generator=seeded(self.seed, 6, task, epoch))
-        self.order.view(-1).fill_(-1)[: self.stored].copy_(order)
+        filler = -1 - order[torch.arange(self.order.numel() - self.stored) % self.stored]
+        self.order.view(-1).copy_(torch.cat([order, filler]))
         self.cursor.fill_(batch)
 
     def draw(self) -> None:
@@ -118,7 +120,7 @@ class Classifier(Learner):
     def learn(self) -> None:
         rows, rate = self.order[self.cursor % len(self.order)][0], self.settings.dropout
         self.cursor.add_(1)
-        x = self.x[rows.clamp(min=0)]
+        x = self.x[torch.where(rows < 0, -1 - rows, rows)]
         y = torch.where(rows < 0, -1, self.y[rows.clamp(min=0)])
         try:
             for dropout, uniform in self.dropouts:

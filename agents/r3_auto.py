@@ -29,7 +29,7 @@ REFIT_RIDGE = 1e-3  # × the mean square of the features
 def refit(head: Layer, features: Tensor, wanted: Tensor) -> None:
     """Add to `head` the D that minimises mean ‖(W + D) h − wanted‖² + λ ‖D‖²."""
     h, weights = rows(head, features), with_bias(head)
-    moment = second_moment(head.patches(features), head)
+    moment = second_moment(features, head)
     diagonal = moment.diagonal(dim1=-2, dim2=-1)
     diagonal += REFIT_RIDGE * diagonal.mean(-1, keepdim=True)
     missing = h.mT @ (wanted - h @ weights.mT) / h.shape[-2]
@@ -83,7 +83,7 @@ class R3Auto(Periodic):
         seen, kept = network.record(batch), {x: with_bias(x) for x in (*layers, *heads)}
         # A reference at the layer's norm, as in R3, would never undo the growth of the weights.
         moves = [
-            ridge_path(x, with_bias(network.twin(x, part.initial)), x.patches(seen[x][0]), False)
+            ridge_path(x, with_bias(network.twin(x, part.initial)), seen[x][0], False)
             for x in layers
         ]
         report: Report = {}

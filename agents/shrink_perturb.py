@@ -17,6 +17,6 @@ class ShrinkPerturb(Periodic):
 
     def reset(self, part: Part) -> None:
         fresh = part.network.fresh(self.reset_generator)
-        for weight, draw in zip(part.network.parameters(), fresh.parameters(), strict=True):
-            if weight.requires_grad:
-                weight.mul_(self.settings.shrink).add_(draw, alpha=self.settings.perturb)
+        for name, weight in part.optimizer.parameters.items():
+            weight.mul_(self.settings.shrink)
+            weight.add_(fresh.get_parameter(name), alpha=self.settings.perturb)

@@ -10,6 +10,8 @@ from .method import Method, Periodic
 
 def restart(method: Method, part: Part) -> None:
     reset_layers(part, part.network.layers, method.reset_generator)
+    if part.network.architecture:  # Not all of its parameters are in layers.
+        reset_layers(part, [part.network.rest()], method.reset_generator)
     method.learner.restarted(part)
 
 

@@ -20,7 +20,7 @@ def ascending(rows: Tensor) -> Tensor:
 
 def by_network(weight: Tensor, part: Part) -> Tensor:
     """One row for each network of the part, so that each critic is sorted by itself."""
-    if weight.stride(-1) > 1:  # Any order will do, and that of the memory needs no copy.
+    if weight.ndim > 1 and weight.stride(-1) > 1:  # The memory's order needs no copy.
         weight = weight.mT
     return weight.reshape(*part.network.stack or (1,), -1)
 

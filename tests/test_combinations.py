@@ -31,7 +31,7 @@ from hypothesis import strategies as st
 
 import zoo
 from zoo.agents import AGENTS
-from zoo.agents.method import Periodic
+from zoo.agents.method import Method, Periodic
 from zoo.config import yamlfile
 from zoo.config.methods import split
 
@@ -256,6 +256,37 @@ def test_a_branch_keeps_the_settings_and_the_state_of_the_methods_that_stay():
     branch = zoo.train("halve.py+l2-init", TOY, source=source, steps=24)
     last = rows(branch, "interventions")[-1]
     assert (last["updates"], float(last["halve.critic_count"])) == ("12", 6)
+
+
+SLOWING = """
+import torch
+from zoo.agents.method import Periodic
+
+class Slowing(Periodic):
+    def setup(self):
+        self.held = torch.nn.Dropout(0.5)
+        self.chosen[0].network[0].register_forward_hook(lambda layer, x, y: 0.9 * y)
+
+    def reset(self, part):
+        self.held.p /= 2
+        self.change_settings(learning_rate=self.held.p / 10)
+"""
+
+
+def test_a_method_that_stays_in_a_branch_goes_on_as_in_an_unbroken_run():
+    Path("slowing.py").write_text(SLOWING)
+    source = train("l2-init+slowing.py", steps=20, period=4, strength=0)
+    branch = zoo.train("slowing.py", TOY, source=source, steps=40)
+    assert not differing(weights(branch), weights(train("slowing.py", period=4)))
+
+
+def test_a_forward_pass_in_a_penalty_does_not_change_what_another_method_sees():
+    class Probing(Method):
+        def penalty(self, part):
+            return 0 * part.network(torch.ones(2, part.network[0].weight.shape[-1])).sum()
+
+    pair, alone = (make(agent, 10, **busy("cbp")) for agent in ([Probing, "cbp"], "cbp"))
+    assert not differing(networks(tensors(pair)), networks(tensors(alone)))
 
 
 @pytest.mark.slow

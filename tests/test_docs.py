@@ -24,6 +24,7 @@ BLOCK = re.compile(r'^```(python|sh)(?: title="(.*?)")?\n(.*?)^```', re.DOTALL |
         ("README.md", ["python"]),
         ("docs/usage.md", ["python"]),
         ("docs/own-agents.md", ["python", "sh"]),
+        ("docs/architectures.md", ["sh"]),
     ],
 )
 def test_the_examples_run(page, languages):

@@ -1,5 +1,6 @@
 """`zoo.attach`: the methods on any model, in the user's own training loop."""
 
+import runpy
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,10 @@ from .agents.core.settings import LearnerSettings, NetworkSettings
 from .agents.method import Method
 from .agents.nets.description import Roles
 from .agents.r3_auto import R3Auto
+from .config import upgrades
 from .config.checking import checked
 from .config.methods import FILE, built_in, combined, configured, loosely, split
+from .config.user_files import class_in
 from .errors import ZooError
 
 Choice = str | Path | type[Method] | Method
@@ -137,14 +140,15 @@ def labelled(choice: Any) -> tuple[str, type[Method]]:
     if not isinstance(choice, str):
         label, kind = getattr(choice, "__name__", repr(choice)), choice
     elif FILE.fullmatch(choice):
-        from .config.user_files import class_in
-
         path, wanted = (choice, "") if choice.endswith(".py") else choice.rsplit(":", 1)
-        label, kind = wanted or Path(path).stem, class_in(Path(path).resolve(), wanted)[0]
+        if not (file := Path(path).expanduser()).is_file():
+            raise ZooError(f"There is no file {file}.")
+        label, kind = wanted or file.stem, class_in(runpy.run_path(str(file)), file, wanted)
     else:
         label, kind = loosely(choice), built_in(choice)[1]
     if not (isinstance(kind, type) and issubclass(kind, Method)):
         raise ZooError(f"{label} is not a method. `zoo list` shows them.")
+    upgrades.check(kind, supervised=False)
     return label, kind
 
 

@@ -23,16 +23,20 @@ class Combination(list[Method]):
         return report
 
     def penalized(self, part: Part, loss: Tensor) -> Tensor:
+        watched = dict(part.seen)  # A method's own passes must not take the place of these.
         for method in self:
             if part in method.chosen and (penalty := method.penalty(part)) is not None:
                 loss = loss + penalty
+            part.seen.update(watched)
         return loss
 
     @torch.no_grad()
     def after_step(self, part: Part) -> None:
+        watched = dict(part.seen)
         for method in self:
             if part in method.chosen:
                 method.after_step(part)
+            part.seen.update(watched)
 
     def after_update(self) -> None:
         for method in self:

@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -28,18 +28,18 @@ class Part:
         self.name, self.network, self.optimizer = name, network, optimizer
         self.initial = network.frozen_copy()
         self.target = network.frozen_copy() if target else None
-        self.seen: Mapping[Any, Any] = ChainMap()  # during an update, if a method `watches`
+        self.seen: MutableMapping[Any, Any] = ChainMap()  # in an update, if a method `watches`
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
         # The compiler's guards need `seen` to stay one object, and to end as it began.
         recorded = cast(ChainMap[Any, Any], self.seen).maps
         with self.network.recording() as seen:
-            recorded.append(seen)
+            recorded.insert(0, seen)
             try:
                 yield
             finally:
-                recorded.pop()
+                del recorded[0]
 
     @torch.no_grad()
     def average_target(self, retention: Tensor | float) -> None:

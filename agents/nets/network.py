@@ -54,6 +54,14 @@ class Reader(NamedTuple):
 class Network(nn.Sequential):
     """Here each layer reads the one before it. Another architecture says otherwise."""
 
+    architecture = False  # whether it holds a user's module, and so has these methods too
+    draw: Callable[[torch.Generator], None]
+    learning: Callable[[], contextlib.AbstractContextManager[None]]
+    notes: Callable[[], list[str]]
+    rest: Callable[[], Layer]
+    inject: Callable[[torch.Generator, "Network | None"], None]
+    injection_treats: Callable[[], list[Layer]]
+
     @property
     def layers(self) -> list[Layer]:
         """All of them, each after those that it reads."""

@@ -45,19 +45,23 @@ def packaged(files: list[Path], kind: type[Config], recipe: Recipe) -> Iterator[
         # A default that a user's own class changes is a decision, which these files do not undo.
         ours = defaults(kind.Learner.Settings) | settings_of(built_in(name or "sac")[1])
         changed = {key for key, value in settings_of(part).items() if value != ours.get(key)}
-        decided |= {placed(key, label, schema) for key in changed}
+        decided |= {name for key in changed for name in placed(key, label, schema)}
     for section, label in sections:
         for content in contents:
-            values = {placed(k, label, schema): v for k, v in content.get(section, {}).items()}
-            yield {k: v for k, v in values.items() if k not in decided and schema.has(k)}
+            values = content.get(section, {}).items()
+            names = ((name, v) for k, v in values for name in placed(k, label, schema))
+            yield {name: value for name, value in names if name not in decided}
 
 
 def settings_of(part: Any) -> dict[str, Any]:
     return defaults(part.Settings) if hasattr(part, "Settings") else {}
 
 
-def placed(key: str, label: str, schema: Schema) -> str:
-    return f"{label}.{key}" if label and key not in schema.taken else key
+def placed(key: str, label: str, schema: Schema) -> list[str]:
+    """The settings that a key in one method's section, or in another section, stands for."""
+    if key.partition(".")[0] in schema.taken:
+        return [key]
+    return [f"{x}.{key}" for x, own in schema.routes.items() if key in own and label in ("", x)]
 
 
 def environment_files(env: str) -> list[Path]:

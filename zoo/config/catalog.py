@@ -16,6 +16,7 @@ from ..agents.method import Method, Periodic
 from ..agents.sac import SAC
 from ..errors import ZooError
 from ..usercode import origins
+from ..usercode.agent_files import executed
 from ..usercode.sources import Code
 from . import upgrades
 from .checking import keys
@@ -89,7 +90,8 @@ def piece_of(choice: Choice, supervised: bool) -> Piece:
     elif path := agent_file(text := str(choice)):
         wanted = "" if text.endswith(".py") else text.rpartition(":")[2]
         name = f"{path.resolve()}:{wanted}" if wanted else str(path.resolve())
-        kind, code = class_in(path.resolve(), wanted)
+        module, code = executed(path.resolve())
+        kind = class_in(vars(module), path.resolve(), wanted)
     else:
         name, kind = built_in(text)
         name = METHOD_NAMES.get(name, name) if supervised else name
@@ -140,7 +142,7 @@ def relabelled(values: dict[str, Any], recipe: Recipe) -> dict[str, Any]:
     """A run's settings for this recipe, whose files the user may have renamed or split up."""
     old = map(label_of, split(values.get("agent") or values["method"]))
     labels = dict(zip(old, (piece.label for piece in recipe.pieces), strict=False))
-    learners, found = keys(recipe.learner.Settings), {}
+    learners, found = keys(recipe.learner.Settings), dict[str, Any]()
     for name, value in values.items():
         label, dot, key = str(name).rpartition(".")
         owners = [x for x, kind in recipe.methods.items() if key in keys(kind.Settings)]

@@ -84,7 +84,8 @@ def flow(agent: Any) -> tuple[Rows, Rows]:
     for part in agent.parts:
         part.network.requires_grad_(True)
         layers, generator = part.network.layers, seeded(0)
-        sums: dict[int, Any] = defaultdict(float)
+        members = list(measures.by_member(part, layers))
+        sums: dict[Any, Any] = defaultdict(float)
         order = torch.randperm(agent.stored, generator=generator)
         size = min(agent.settings.batch_size, len(order))
         for number, rows in enumerate(order.split(size), 1):
@@ -92,25 +93,25 @@ def flow(agent: Any) -> tuple[Rows, Rows]:
                 loss = agent.probe_rows(part, rows, generator).loss()
             outputs = [seen[layer][1] for layer in layers]
             gradients = torch.autograd.grad(loss, [*(x.weight for x in layers), *outputs])
+            found = {}
             for place, layer in enumerate(layers):
                 output = outputs[place].detach()
-                sums[place] += layer.by_unit(output).abs().mean(-2).double() * len(rows)
-                tensors = output, gradients[place], gradients[len(layers) + place]
-                # The norms of a short last batch would not compare with the others.
-                for name, index in measures.members(part) if len(rows) == size else ():
-                    norms = {
-                        key: t[index].norm().item() for key, t in zip(NORMS, tensors, strict=True)
-                    }
-                    batches.append({"network": name, "layer": place + 1, "batch": number, **norms})
-        for place in (place for place, layer in enumerate(layers) if layer.hidden):
-            for name, index in measures.members(part):
-                means = sums[place][index] / len(order)
-                figures = zip(means.tolist(), unit_scores(means[None]).tolist(), strict=True)
-                where = {"network": name, "layer": place + 1}
-                units += [
-                    {**where, "unit": unit, "mean_activation": mean, "score": score}
-                    for unit, (mean, score) in enumerate(figures)
-                ]
+                sums[layer] += layer.by_unit(output).abs().mean(-2).double() * len(rows)
+                found[layer] = output, gradients[place], gradients[len(layers) + place]
+            # The norms of a short last batch would not compare with the others.
+            for name, place, layer, index in members if len(rows) == size else ():
+                norms = dict(
+                    zip(NORMS, (t[index].norm().item() for t in found[layer]), strict=True)
+                )
+                batches.append({"network": name, "layer": place, "batch": number, **norms})
+        for name, place, layer, index in (member for member in members if member[2].hidden):
+            means = sums[layer][index] / len(order)
+            figures = zip(means.tolist(), unit_scores(means[None]).tolist(), strict=True)
+            where = {"network": name, "layer": place}
+            units += [
+                {**where, "unit": unit, "mean_activation": mean, "score": score}
+                for unit, (mean, score) in enumerate(figures)
+            ]
     return batches, units
 
 
