@@ -305,6 +305,14 @@ def test_the_fast_update_equals_the_slow_one_and_resumes_exactly():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("agent", ["cbp", "injection-actor", "adalin+wasserstein"])
+def test_the_hooks_of_methods_compile(agent):
+    path = edit(export(agent), "backend=backend", 'backend="aot_eager"')
+    fast, eager = (make(path, 14, compile=flag, **busy(agent)) for flag in (True, False))
+    assert fast.compiler.compiled and not differing(tensors(fast), tensors(eager))
+
+
+@pytest.mark.slow
 def test_an_update_that_keeps_changing_is_followed_and_then_runs_uncompiled(monkeypatch):
     monkeypatch.setattr(torch._dynamo.config, "recompile_limit", 2)
     path = edit(export("sac"), "y = batch.reward +", "y = batch.reward * self.updates +")

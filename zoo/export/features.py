@@ -80,6 +80,16 @@ HOOKS = [
     Feature("", known={"type(method).after_update is not Method.after_update": "True"}),
     named("notes", "activation_name"),
     named("watches", "watched Learner.step", {"r.step()": "r.learn()", "self.seen: ": f"{GONE}: "}),
+    Feature("", plain="Part.watched"),
+    Feature(
+        "",
+        known={
+            "architecture = False": (
+                f"watched = None  # in an update, each layer's input and output\n    {GONE}"
+            )
+        },
+        plain="Network.forward",
+    ),
     Feature("counts", "Method.counts Combination.counts", {"self.methods.counts()": "{}"}),
     Feature(f"InjectedHead {OWN_CODE}", "Method.reshape", {"method.reshape(": f"{GONE}("}),
     Feature(f"fresh {OWN_CODE}", known={"self.reference(part)": "part.initial"}),

@@ -1,5 +1,6 @@
-"""Shorter forms of functions that in the package also serve what an export leaves out."""
+"""Plainer forms of functions that in the package also serve what an export leaves out."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -8,14 +9,41 @@ from torch.nn import functional as F
 
 from ..agents.core.settings import NetworkSettings
 from ..agents.core.state import saved_form
+from ..agents.nets import network
 from ..agents.nets.dense import GAINS, Dense
-from ..agents.nets.network import Network
 
 
 class Stateful:
     def state_dict(self) -> dict[str, Any]:
         unsaved = {key for kind in type(self).__mro__ for key in vars(kind).get("unsaved", ())}
         return {key: saved_form(value) for key, value in vars(self).items() if key not in unsaved}
+
+
+class Network(network.Network):
+    """The export's compiler cannot follow PyTorch's hooks, so `forward` itself records."""
+
+    watched: Any
+
+    def forward(self, *pieces: Tensor) -> Tensor:
+        """The input may come in two pieces, which stand side by side."""
+        for layer in self:
+            output: Tensor = layer(*pieces)
+            if self.watched is not None:
+                self.watched[layer] = torch.cat(pieces, -1), output
+            pieces = (output,)
+        return output
+
+
+class Part:
+    network: Network
+
+    def watched(self) -> Iterator[None]:
+        self.seen: Any = {}
+        self.network.watched = self.seen
+        try:
+            yield
+        finally:
+            self.network.watched = self.seen = None
 
 
 def second_moment(x: Tensor, layer: Dense) -> Tensor:
