@@ -20,7 +20,7 @@ class L2Init(Method):
     def penalty(self, part: Part) -> Tensor:
         trained = part.optimizer.parameters.items()
         total = torch.stack([self.distance(part, name, weight) for name, weight in trained]).sum()
-        return total * self.tensor_settings.strength.to(total)
+        return total.mul(self.tensor_settings.strength.to(total))
 
     def distance(self, part: Part, name: str, weight: Tensor) -> Tensor:
         return (weight - part.initial.get_parameter(name)).square().sum()

@@ -54,7 +54,7 @@ class R3Init(Periodic):
             goal = with_bias(part.network.twin(layer, reference))
             moved += ridge_path(layer, goal, seen[layer][0])(s.beta)
             if s.reset_optimizer:
-                part.optimizer.forget([layer.weight, layer.bias])
+                part.optimizer.forget(x for x in (layer.weight, layer.bias) if x is not None)
         if s.reset_targets:
             part.copy_to_target(layers)
         return {"share_moved": moved / len(layers)}

@@ -4,14 +4,15 @@ Each trains on `Clocked-v0`, which times it from the inside. That environment st
 number of seconds comes on stdin, steps for that long, and prints its steps a second.
 """
 
-import dataclasses
 import functools
 import importlib
 import json
 import os
+import re
 import runpy
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -58,15 +59,11 @@ def through_python(agent: str, settings: dict[str, Any]) -> None:
 
 
 def through_an_export(agent: str, settings: dict[str, Any]) -> None:
-    from zoo.agents import AGENTS
-
-    file = runpy.run_path("exported.py")
-    kind = file[AGENTS[agent].name]
-    own = {
-        f.name: settings[f.name] for f in dataclasses.fields(kind.Settings) if f.name in settings
-    }
-    loop = settings["steps"], settings["warmup_steps"], settings["replay_ratio"], 0
-    file["train"](functools.partial(kind, settings=kind.Settings(**own)), ENV, *loop)
+    """Runs the file as a script, with those of the settings that it has flags for."""
+    text = Path("exported.py").read_text()
+    known = {key: value for key, value in settings.items() if re.search(rf" {key}: ", text)}
+    sys.argv[1:] = ENV, *(f"--{key.replace('_', '-')}={value}" for key, value in known.items())
+    runpy.run_path("exported.py", run_name="__main__")
 
 
 def peer(library: str, agent: str, settings: dict[str, Any]) -> None:

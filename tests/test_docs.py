@@ -25,6 +25,7 @@ BLOCK = re.compile(r'^```(python|sh)(?: title="(.*?)")?\n(.*?)^```', re.DOTALL |
         ("docs/usage.md", ["python"]),
         ("docs/own-agents.md", ["python", "sh"]),
         ("docs/architectures.md", ["sh"]),
+        ("docs/export.md", ["python", "sh"]),
     ],
 )
 def test_the_examples_run(page, languages):
@@ -36,7 +37,7 @@ def test_the_examples_run(page, languages):
             program = [sys.executable, "-c"] if language == "python" else ["bash", "-ec"]
             result = subprocess.run([*program, code], env=variables, capture_output=True, text=True)
             assert (result.returncode, result.stderr) == (0, "")
-    assert list(Path("runs").glob("*/checkpoint.pt"))
+    assert list(Path("runs").glob("*/*.pt"))
 
 
 def test_every_agent_and_setting_is_documented():

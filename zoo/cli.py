@@ -219,11 +219,12 @@ def evaluate(
 @click.argument("agent")
 @click.option("-o", "--out", type=PATH, metavar="FILE", required=True, help="The file to write.")
 @click.option("--force", is_flag=True, help="Replace a file that is there.")
-def export(agent: str, out: Path, force: bool) -> None:
+@click.option("--with", "keep", multiple=True, metavar="SETTING", help="Keep one that is off.")
+def export(agent: str, out: Path, force: bool, keep: tuple[str, ...]) -> None:
     """Write AGENT as one Python file that does not need the zoo."""
     from .export.single_file import write_export
 
-    write_export(agent, out, force)
+    write_export(agent, out, force, keep)
     click.echo(f"Wrote {out}. Import it, run it as a script, or give it to `zoo train`.")
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -29,7 +30,7 @@ class Learner(Stateful):
     Settings: type[LearnerSettings] = LearnerSettings
     Methods: tuple[type[Method], ...] = ()  # It holds these, and any that it is given.
     settings: LearnerSettings
-    unsaved = ("seed", "observer", "compiler", "architecture", "_parts", "_start")
+    unsaved: tuple[str, ...] = ("seed", "observer", "compiler", "architecture", "_parts", "_start")
 
     def __init__(
         self,
@@ -72,7 +73,7 @@ class Learner(Stateful):
         """One update, after the interventions that are due."""
         for method in self.due():
             if self.observer:
-                self.observer(lambda method=method: self.intervene_now(method), method)
+                self.observer(functools.partial(self.intervene_now, method), method)
             else:
                 self.intervene_now(method)
         if self.settings.final_learning_rate is not None:

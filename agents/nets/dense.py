@@ -1,7 +1,6 @@
 """Dense networks. The twin critics are one network whose parameters have a leading `stack` axis."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -46,7 +45,7 @@ class Dense(Layer):
             self.shift = nn.Parameter(torch.zeros(*stack, units))
         if s and s.activation == "crelu":
             self.outputs = 2 * units
-        self.activation: Callable[[Tensor], Tensor] | None = s and BASES.get(s.activation)
+        self.activation = BASES.get(s.activation) if s else None
         self.activation_name = s.activation if s else ""
         if s and s.adalin:
             self.activation_name = "AdaLin"
@@ -76,7 +75,7 @@ class Dense(Layer):
         """Where only `rest` needs a gradient, as an action does, the way back skips `x`."""
         if x.requires_grad or not rest.requires_grad:
             return self.affine(torch.cat([x, rest], -1))
-        product: Tensor = TwoPieces.apply(x, rest, self.weight)
+        product: Tensor = TwoPieces.apply(x, rest, self.weight)  # type: ignore[no-untyped-call]
         return product + self.spread(self.bias)
 
     def normalize(self, x: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ class Layer(nn.Module):
     bias: Tensor | None  # (*stack, units)
     stack: tuple[int, ...]  # leading axes of independent copies, such as the twin critics
     units: int
+    outputs: int
     hidden: bool  # whether an activation follows
     activation_name: str
 
@@ -85,7 +86,7 @@ class Network(nn.Sequential):
         """All that reads one of `groups`."""
         following, axis = self.layers[self.layers.index(layer) + 1], len(layer.stack)
         # CReLU gives a unit two copies, and a convolution's channel is read at several places.
-        shape = layer.outputs // layer.units, layer.units, -1  # type: ignore[operator]
+        shape = layer.outputs // layer.units, layer.units, -1
 
         def columns(weight: Tensor) -> Tensor:
             return torch.unflatten(weight, axis + 1, shape).movedim(axis + 2, axis)

@@ -206,6 +206,7 @@ FOR_OWN_CODE = [
         {
             "self.due()": "self.methods.due(self.updates)",
             "self.intervene_now(": "self.methods.intervene(",
+            "self.intervene_now,": "self.methods.intervene,",
             "method.updates": "method.learner.updates",
             '"""A batch of recent data."""': GONE,
             '"""Has its own settings, generator and state, and overrides some of the hooks."""': "",
