@@ -76,22 +76,24 @@ class Encoder(nn.Module):
         self.head = nn.Linear(8, 3)
 
     def forward(self, x):
-        mask = nn.Transformer.generate_square_subsequent_mask(x.shape[1])
+        mask = nn.Transformer.generate_square_subsequent_mask(x.shape[1], x.device)
         return self.head(self.encoder(x.transpose(0, 1), mask=mask)[-1])
 
 
 class Loop:
     """A plain training loop. Each step's batch and dropout depend only on its number."""
 
-    def __init__(self, name, make=mlp, optimizer=torch.optim.Adam, first_seed=0, **options):
+    def __init__(
+        self, name, make=mlp, optimizer=torch.optim.Adam, first_seed=0, device="cpu", **options
+    ):
         torch.manual_seed(first_seed)
-        self.model = make()
+        self.model, self.device = make().to(device), device
         self.optimizer = optimizer(self.model.parameters(), lr=0.01)
         options = {"quiet": True, "loss": self.loss} | METHODS.get(name, {}) | options
         self.methods = name and zoo.attach(self.model, self.optimizer, name, **options)
 
     def loss(self):
-        return F.cross_entropy(self.model(self.x), torch.arange(12) % 3)
+        return F.cross_entropy(self.model(self.x), torch.arange(12, device=self.device) % 3)
 
     def closure(self):
         self.optimizer.zero_grad()
@@ -102,7 +104,7 @@ class Loop:
     def run(self, stop, start=0):
         for step in range(start, stop):
             torch.manual_seed(step)
-            self.x = torch.randn(getattr(self.model, "shape", (12, 6)))
+            self.x = torch.randn(getattr(self.model, "shape", (12, 6))).to(self.device)
             self.optimizer.step(self.closure)
             self.report = self.methods and self.methods.step()
         return torch.cat([x.flatten() for x in self.model.state_dict().values()])

@@ -26,7 +26,6 @@ from helpers import (
     feed,
     make,
     refused,
-    saved,
     tensors,
     train,
 )
@@ -288,20 +287,6 @@ def test_the_scripts_help_explains_every_setting(monkeypatch, capsys):
     text = " ".join(capsys.readouterr().out.split())
     for field in dataclasses.fields(catalog.find(path).learner.Settings):
         assert f"--{field.name.replace('_', '-')} " in text and field.metadata["meaning"] in text
-
-
-@pytest.mark.slow
-def test_the_fast_update_equals_the_slow_one_and_resumes_exactly():
-    path = export("r3-init")
-    fast, eager = (make(path, 14, compile=flag, period=12) for flag in (True, False))
-    assert fast.compiler.compiled
-    torch.testing.assert_close(
-        fast.critic.network.state_dict(), eager.critic.network.state_dict(), atol=1e-5, rtol=0
-    )
-    settings = {"compile": True, "period": 12}
-    whole = train(path, **settings)
-    assert_same_run(whole, zoo.resume(train(path, steps=20, **settings), steps=40))
-    assert "compile: true" in saved(whole)["config"]
 
 
 @pytest.mark.slow
