@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from . import EnvError
+from . import EnvError, registry
 from .episodes import Episode
 from .faults import OLD_API, OldApi, simulator_faults
 from .spaces import Spaces
@@ -39,7 +39,18 @@ class Environment:
     A reset or a step that fails leaves the records as they were before it.
     """
 
-    def __init__(self, env: gym.Env[Any, Any], bounds: tuple[float, float] | None = None) -> None:
+    def __init__(
+        self, env: gym.Env[Any, Any], bounds: tuple[float, float] | None = None, repeat: int = 1
+    ) -> None:
+        self.bounds, self.repeat, self.task = bounds, repeat, 0
+        self.hold(env)
+        self.limits = FINITE
+        self.seeds_generator = True  # itself, because some environments ignore reset's seed
+        self.observation: Vector = np.zeros(0, np.float32)
+        self.episode = Episode()
+        self.history: list[Episode] | None = None  # A list gets every episode as it starts.
+
+    def hold(self, env: gym.Env[Any, Any]) -> None:
         if any(kind.__module__ == "gym.core" for kind in type(env).__mro__):
             raise OldApi(OLD_API)
         if not isinstance(env, gym.Env):
@@ -53,12 +64,13 @@ class Environment:
                     "saved policy would not share. Scale by fixed numbers instead."
                 )
             self.layers.append(layer.env)
-        self.spaces = Spaces.of(env, bounds)
-        self.limits = FINITE
-        self.seeds_generator = True  # itself, because some environments ignore reset's seed
-        self.observation: Vector = np.zeros(0, np.float32)
-        self.episode = Episode()
-        self.history: list[Episode] | None = None  # A list gets every episode as it starts.
+        self.spaces = Spaces.of(env, self.bounds)
+
+    def enter(self, task: int) -> None:
+        """Become this task of a sequence. A reset must follow."""
+
+    def is_bundled(self) -> bool:
+        return registry.is_bundled(self.layers)
 
     @property
     def episode_return(self) -> float:
@@ -74,7 +86,7 @@ class Environment:
     @property
     def frames_per_second(self) -> float:
         dt = getattr(self.env.unwrapped, "dt", None)
-        return float(1 / dt if dt else self.env.metadata.get("render_fps", 30))
+        return float(1 / dt if dt else self.env.metadata.get("render_fps", 30)) / self.repeat
 
     def reset(self, seed: int | None = None, generators: Any = None) -> Vector:
         """Start from a seed, from an episode's `generators`, or with the generators as they are."""
@@ -86,7 +98,8 @@ class Environment:
                 own.bit_generator.state = type(own.bit_generator)(seed).state
         elif generators:
             self.set_generator_states(generators)
-        episode = Episode(seed, self.generator_states() if seed is None else None, bool(generators))
+        states = self.generator_states() if seed is None else None
+        episode = Episode(seed, states, bool(generators), self.task)
         with simulator_faults():
             result: Any = self.env.reset(seed=seed)
         if not isinstance(result, tuple | list) or len(result) != 2:
@@ -104,9 +117,13 @@ class Environment:
     def step(self, action: Vector) -> tuple[Vector, float, bool, bool]:
         if not np.isfinite(action).all():
             raise EnvError("The policy's action is NaN.")
+        scaled, reward = self.spaces.scale(action), -0.0  # which adds nothing to any number
         with simulator_faults():
-            observation, given, terminated, truncated, _ = self.env.step(self.spaces.scale(action))
-            reward = float(np.asarray(given).item())
+            for _ in range(self.repeat):
+                observation, given, terminated, truncated, _ = self.env.step(scaled.copy())
+                reward += float(np.asarray(given).item())
+                if terminated or truncated:
+                    break
         if not abs(reward) <= self.limits.reward:
             cause = f", {TOO_LARGE.format(LEARNABLE.reward)}" if math.isfinite(reward) else "."
             raise EnvError(f"The environment gave the reward {reward:g}{cause}")
@@ -130,6 +147,7 @@ class Environment:
 
     def play_again(self, episode: Episode) -> str:
         """Take a recorded episode's actions from its start. Gives how it went otherwise, or ""."""
+        self.enter(episode.task)
         self.reset(episode.seed, episode.generators)
         for action in np.array(episode.actions, np.float32).reshape(-1, self.spaces.action_size):
             if any(self.step(action)[2:]):

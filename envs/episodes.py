@@ -14,6 +14,7 @@ class Episode:
     seed: int | None = None
     generators: Any = None  # their states before a reset without a seed
     rewound: bool = False  # whether they were set to those states, and did not run on to them
+    task: int = 0  # of a sequence
     actions: "array[float]" = field(default_factory=lambda: array("f"))
     checksum: int | None = 0  # of all observations; None where a checkpoint has only the last
     total: float = 0.0  # of the rewards
@@ -36,7 +37,7 @@ def as_json(value: Any) -> str:
 def packed(episodes: list[Episode]) -> dict[str, Any]:
     """For a checkpoint. In `table`, float64 holds the whole numbers exactly."""
     rows = [
-        (-1 if e.seed is None else e.seed, len(e.actions), e.checksum, e.total, e.over)
+        (-1 if e.seed is None else e.seed, len(e.actions), e.checksum, e.total, e.over, e.task)
         for e in episodes
     ]
     actions = bytearray().join(episode.actions for episode in episodes)
@@ -49,10 +50,13 @@ def packed(episodes: list[Episode]) -> dict[str, Any]:
 
 def unpacked(state: dict[str, Any]) -> list[Episode]:
     episodes, actions, end = [], state["actions"].numpy(), 0
-    for index, (seed, count, checksum, total, over) in enumerate(state["table"].tolist()):
+    for index, (seed, count, checksum, total, over, *task) in enumerate(state["table"].tolist()):
         start, end = end, end + int(count)
         generators = json.loads(state["rewound"].get(index, "null"))
         own = array("f", actions[start:end].tobytes())
-        start_from = None if seed < 0 else int(seed), generators, bool(generators)
-        episodes.append(Episode(*start_from, own, int(checksum), total, bool(over)))
+        episode = Episode(None if seed < 0 else int(seed), generators, bool(generators))
+        episode.task = int(task[0]) if task else 0
+        episode.actions, episode.checksum = own, int(checksum)
+        episode.total, episode.over = total, bool(over)
+        episodes.append(episode)
     return episodes

@@ -40,6 +40,7 @@ class Moment:
             "return": episode.total,
             "checksum": episode.checksum,
             "over": episode.over,
+            "task": episode.task,
             "history": packed(self.history) if self.history else None,
         }
 
@@ -53,6 +54,7 @@ class Moment:
             checksum=state.get("checksum"),
             total=state["return"],
             over=state.get("over", False),
+            task=state.get("task", 0),
         )
         observation = state["observation"].numpy().copy()
         return cls(episode, observation, generators["now"], unpacked(history) if history else [])

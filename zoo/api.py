@@ -180,6 +180,7 @@ def score(
         wanted = {"eval_episodes": episodes, "seed": seed}
         s = config.changed(**{k: v for k, v in wanted.items() if v is not None}).run
         environment = make_environment(config, render=file is not None)
+        environment.enter(state.get("task", 0))
         with contextlib.closing(environment.env), recording(environment, file) as film:
             check_spaces(state, environment.spaces)
             policy = Policy(config, state)

@@ -16,6 +16,7 @@ Decay = Annotated[float, ">= 0", "< 1"]
 Role = Literal[
     "shape",  # decides the networks, so neither a resume nor a branch can change it
     "fixed",  # a resume cannot change it
+    "tasks",  # decides a sequence's tasks, so neither a resume nor a branch can change it
     "rounding",  # changes results by rounding at most
     "recording",  # changes what is written down, and not what is learned
     "extent",  # says where a run ends, or where its data lie

@@ -24,6 +24,11 @@ def with_env_code(config: C) -> C:
         return config
     if config.factory:
         return dataclasses.replace(config, env_code=factory.examined(config.factory)[1])
+    for name in config.run.task_envs:  # Only ENV's code is recorded, and checked before it is run.
+        if ":" in name and name.rpartition(":")[0] != config.task.rpartition(":")[0]:
+            raise ZooError(f"{name} in task_envs must come from the same module as {config.task}.")
+    if names := [*map(environment_name, config.run.task_envs)]:
+        config = config.changed(task_envs=names)
     code = origins.of_environment(config.task, config.agent_code, config.run.seed)
     # The agent's functions can now import from the environment's folder too.
     codes = tuple(map(origins.completed, config.agent_codes))
@@ -64,19 +69,23 @@ def placed(key: str, label: str, schema: Schema) -> list[str]:
     return [f"{x}.{key}" for x, own in schema.routes.items() if key in own and label in ("", x)]
 
 
+def with_family(own: list[Path], family: str | None = None) -> list[Path]:
+    """`own` is an environment's or a sequence's file, if it has one."""
+    family = yamlfile.read(own[0]).get("family") if own else family
+    return [HYPERPARAMS / "families" / f"{family}.yaml", *own] if family else own
+
+
 def environment_files(env: str) -> list[Path]:
     own = [file for file in HYPERPARAMS.glob("*.yaml") if file.stem == env]
     family = "mujoco" if registry.is_gymnasium_mujoco(env) else None
-    family = yamlfile.read(own[0]).get("family") if own else family
-    shared = [HYPERPARAMS / "families" / f"{family}.yaml"] if family else []
-    return [HYPERPARAMS / "default.yaml", *shared, *own]
+    return [HYPERPARAMS / "default.yaml", *with_family(own, family)]
 
 
 def environment_name(env: str) -> str:
     with explained():
         name = registry.canonical(env)
     if name is None:
-        known = registry.control_tasks() + registry.gymnasium_ids()
+        known = registry.control_tasks() + registry.gymnasium_ids() + packaged_names("sequences")
         raise unknown("environment", env, known, "For one of your own, write module:Id.")
     return name
 
@@ -85,20 +94,26 @@ def train_config(
     agent: AgentChoice, env: str | registry.Factory, *layers: Mapping[str, Any]
 ) -> TrainConfig:
     recipe = catalog.find(agent)
+    files = []
     if isinstance(env, str):
-        name = known = environment_name(env)
+        if (sequence := registry.loosely(env)) in packaged_names("sequences"):
+            files = [HYPERPARAMS / "sequences" / f"{sequence}.yaml"]
+            env, layers = yamlfile.read(files[0])["env"], ({"sequence": sequence}, *layers)
+        name = known = environment_name(str(env))
     elif callable(env):
         known, code = factory.examined(env)
         known = task[1] if (task := registry.CONTROL_ID.fullmatch(known)) else known
         name = f"<factory {known}>" if known else "<factory>"
     else:
         raise ZooError("Give the environment's name, or a function that makes a new one each time.")
-    usual = packaged(environment_files(known), TrainConfig, recipe)
+    sources = environment_files(known), with_family(files)
+    usual = (layer for source in sources for layer in packaged(source, TrainConfig, recipe))
     config = TrainConfig.of(recipe, name, *usual, *layers)
     if isinstance(env, str):
         return with_env_code(config)
-    if config.run.env_kwargs:
-        raise ZooError("env_kwargs does not reach a factory. Pass the arguments inside it.")
+    for key in ("env_kwargs", "task_env_kwargs", "task_envs"):
+        if getattr(config.run, key):
+            raise ZooError(f"{key} does not reach a factory. Pass the arguments inside it.")
     return dataclasses.replace(config, factory=env, env_code=code)
 
 

@@ -13,6 +13,7 @@ from ..agents.method import Method
 from ..agents.nets.architecture import unused_settings
 from ..agents.sac import SAC
 from ..envs.registry import Factory
+from ..envs.sequences import SequenceSettings
 from ..errors import ZooError, unknown
 from ..usercode import origins
 from ..usercode.sources import Code
@@ -104,7 +105,9 @@ class Config:
             for label, kind in recipe.methods.items()
         }
         if len(methods) > 1:
-            combined((recipe.methods[x](s, x) for x, s in methods.items()), cls.supervised)
+            told = getattr(run, "task_steps", None) and values.get("task_boundaries") != "hidden"
+            made = (recipe.methods[x](s, x) for x, s in methods.items())
+            combined(made, cls.supervised or bool(told))
         return {"run": run, "learner": learner, "methods": methods}
 
     @classmethod
@@ -129,6 +132,11 @@ class Config:
         return self.recipe.name
 
     @property
+    def title(self) -> str:
+        """What folders and reports call the task."""
+        return getattr(self.run, "sequence", None) or self.task
+
+    @property
     def names(self) -> dict[str, str]:
         return dict(zip(self.name_keys, (self.agent, self.task), strict=True))
 
@@ -143,7 +151,9 @@ class Config:
     def flat(self) -> dict[str, Any]:
         """As config.yaml holds it."""
         schema = self.schema
-        values = self.names | {key: getattr(self.run, key) for key in schema.run}
+        in_use = getattr(self.run, "task_steps", None) or self.title != self.task
+        unused = [] if in_use else keys(SequenceSettings)
+        values = self.names | {k: getattr(self.run, k) for k in schema.run if k not in unused}
         values |= {key: getattr(self.learner, key) for key in schema.learner}
         for label, own in schema.routes.items():
             values |= {schema.name(label, key): getattr(self.methods[label], key) for key in own}

@@ -31,6 +31,7 @@ def overview() -> str:
         ),
         section("Environments with their own settings", packaged_names())
         + "\n  Any other DeepMind Control task, or Gymnasium id with Box actions, works too.",
+        section("Sequences of tasks, in the place of an environment", packaged_names("sequences")),
         section("Methods for `zoo continual`", method_names()),
         section("Architectures, as in resnet18+redo", list(ARCHITECTURES)),
         section("Benchmarks", packaged_names("benchmarks")),

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from ..agents.core.settings import Count, LearnerSettings, Natural, Positive, setting
+from ..envs.sequences import SequenceSettings
 from ..envs.streams import Change
 from .checking import with_role
 
@@ -24,10 +25,12 @@ class RunSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainSettings(RunSettings):
+class LoopSettings(RunSettings):
     steps: Count = setting(100_000, "environment steps", "extent")
     warmup_steps: Natural = setting(10_000, "steps with random actions, and no updates")
-    replay_ratio: Annotated[float, ">= 1e-6"] = setting(8.0, "updates for each later step")
+    replay_ratio: Annotated[float, ">= 1e-6"] = setting(8.0, "updates for each later action")
+    action_repeat: Count = setting(1, "steps for which each action is held", "shape")
+    priming_updates: Natural = setting(0, "further updates, at the warm-up's end")
     eval_every: Count = setting(5_000, "steps between evaluations; the last is evaluated too")
     eval_episodes: Count = setting(10, "episodes in each evaluation")
     eval_max_steps: Count = setting(10_000, "ends an evaluation episode that has no time limit")
@@ -48,6 +51,34 @@ class TrainSettings(RunSettings):
             raise ValueError("action_bounds must be [low, high], with low below high")
         if odd := [key for key in self.env_kwargs if not key.isprintable()]:
             raise ValueError(f"the key {odd[0]!r} of env_kwargs holds an invisible character")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings(SequenceSettings, LoopSettings):
+    def __post_init__(self) -> None:
+        LoopSettings.__post_init__(self)
+        SequenceSettings.__post_init__(self)
+        for key in ("steps", "task_steps"):
+            if (getattr(self, key) or 0) % self.action_repeat:
+                raise ValueError(f"{key} must be a multiple of action_repeat, {self.action_repeat}")
+        if self.priming_updates and not self.warmup_steps:
+            raise ValueError("priming_updates needs warmup_steps, which give it its transitions")
+        for key in ("warmup_steps", "task_warmup_steps"):
+            if self.task_steps and (steps := getattr(self, key) or 0) >= self.task_steps:
+                raise ValueError(f"{key} is {steps:,}, which leaves a task no updates. Lower it")
+
+    @property
+    def later_warmup(self) -> int:
+        """By default, a task that starts with an empty buffer fills it as the first one did."""
+        if self.task_warmup_steps is None:
+            return 0 if self.task_keeps_buffer or not self.task_steps else self.warmup_steps
+        return self.task_warmup_steps
+
+    @property
+    def transitions(self) -> int:
+        """The most that the run stores at one time."""
+        span = self.steps if self.task_keeps_buffer else self.task_steps or self.steps
+        return min(span, self.steps) // self.action_repeat
 
 
 @dataclass(frozen=True, kw_only=True)

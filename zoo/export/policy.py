@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 from ..config.config import TrainConfig
 from ..config.protocol import Agent
 from ..envs import EnvError
+from ..envs.sequences import TaskSpaces
 from ..envs.spaces import Spaces
 from ..errors import ZooError
 from ..store.checkpoint import load_agent
@@ -17,6 +18,8 @@ class Policy:
 
     def __init__(self, config: TrainConfig, state: dict[str, Any]) -> None:
         self.spaces, self.step = Spaces(**state["spaces"]), state["step"]
+        if task := state.get("task"):  # It acts as it has learned to in that task.
+            self.spaces = TaskSpaces(self.spaces, config.run, config.run.seed, task)
         rows = state["agent"].get("buffer", {}).get("reward", [0])
         config = config.changed(buffer_size=max(1, len(rows)), compile=False, device="cpu")
         self.agent: Agent = config.build(self.spaces.observation_size, self.spaces.action_size)

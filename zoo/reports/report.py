@@ -20,6 +20,10 @@ COLUMNS = (
     "an interval is too narrow."
 )
 DROP = " `drop` is the return just before a measured intervention less the return just after."
+SEQUENCES = (
+    "On a sequence, each point is one task: the mean return of the training episodes in its second "
+    "half."
+)
 RANKINGS = (
     "The labels differ in their tasks or their lengths. Each list holds those that have its tasks "
     "and reach its step. Compare figures only within a list."
@@ -66,6 +70,7 @@ def section(groups: list[Group], out: Path) -> tuple[list[str], str]:
     table = tables.results(groups)
     page = ["## Reinforcement learning" if kind is RL else "## Supervised learning"]
     page += [text.markdown_table(table), COLUMNS + DROP * (kind is RL)]
+    page += [SEQUENCES] * any(group.first.settings.get("task_steps") for group in groups)
     for measure in kind.measures:
         title = f"{measure.replace('_', ' ').capitalize()}, mean ± sd"
         name = "returns" if kind is RL else measure

@@ -68,13 +68,17 @@ def read_run(path: Path) -> Run:
     stored = StoredRun(path)
     kind, values = SUPERVISED if stored.supervised else RL, with_defaults(stored.values)
     agent, task, seed = values.pop(kind.agent), values.pop(kind.task), values.pop("seed", 0)
+    task = values.pop("sequence", None) or task
+    table, end = kind.table, values.get(kind.end, 0)
+    if length := values.get("task_steps"):  # A sequence is judged by each task's return.
+        table, end = "tasks", end // length * length
     settings = {key: value for key, value in values.items() if key not in INCIDENTAL_KEYS}
     settings |= {"from": None} | stored.labels()
     agent = catalog.short_name(agent)
     record = stored.provenance()
     if checksum := record.get("data_checksum"):
         settings["data"] = f"{checksum:08x}"
-    curve = read_table(path / f"{kind.table}.csv", [kind.x, *kind.measures]).set_index(kind.x)
+    curve = read_table(path / f"{table}.csv", [kind.x, *kind.measures]).set_index(kind.x)
     return Run(
         kind,
         agent,
@@ -82,7 +86,7 @@ def read_run(path: Path) -> Run:
         str(seed),
         settings,
         curve[list(kind.measures)],
-        finished=bool(len(curve) and curve.index[-1] >= values.get(kind.end, 0)),
+        finished=bool(len(curve) and curve.index[-1] >= end),
         origin=path,
         interventions=read_table(path / "interventions.csv", [kind.x]),
         plasticity=read_table(path / "plasticity.csv", [kind.x]),

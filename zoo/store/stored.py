@@ -72,14 +72,14 @@ class StoredRun:
 
     def load(self, buffer: bool) -> dict[str, Any]:
         state = checkpoint.load(self.file, buffer)
-        trained = yamlfile.parse(state["config"], str(self.file))
+        values, trained = with_defaults(self.values), identity.settings_in(state["config"])
         kinds = self.kind.Run, self.kind.Learner.Settings, Method.Settings
-        fixed = with_role(kinds, "shape", "fixed")
-        for key in self.values | trained:
+        fixed = with_role(kinds, "shape", "fixed", "tasks")
+        for key in values | trained:
             own = not key.startswith("env_kwargs.") and key.rpartition(".")[2] in fixed
-            if own and self.values.get(key) != trained.get(key):
+            if own and values.get(key) != trained.get(key):
                 raise ZooError(
-                    f"{self.path / folder.CONFIG} has {key}: {self.values.get(key)}, but the "
+                    f"{self.path / folder.CONFIG} has {key}: {values.get(key)}, but the "
                     f"checkpoint was made with {trained.get(key)}. Change it back."
                 )
         return state

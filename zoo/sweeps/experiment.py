@@ -20,7 +20,16 @@ from ..store import folder
 from ..training import launch
 from ..usercode import identity
 
-LIST_KEYS = ("action_bounds", "conv_channels")  # One list is one value of these.
+# One list is one value of these.
+LIST_KEYS = (
+    "action_bounds",
+    "conv_channels",
+    "task_envs",
+    "task_env_kwargs",
+    "task_gravity",
+    "task_friction",
+    "task_motors",
+)
 NAME_KEYS = {"agent", "env"}, {"method", "benchmark"}
 MAX_RUNS = 100_000
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..agents.core.seeds import seeded
 from ..agents.sac import SAC
-from ..config import catalog, hardware
+from ..config import catalog, hardware, yamlfile
 from ..config.assembly import train_config
 from ..config.catalog import AgentChoice
 from ..config.checking import keys, with_role
@@ -66,6 +66,11 @@ def branch_config(
     for key in with_role([SAC.Settings], "shape"):
         if chosen[key] != values[key]:
             raise ZooError(f"A branch keeps its source's networks, so {key} cannot change.")
+    if config.run.task_steps and config.run.task_seed is None and config.run.seed != values["seed"]:
+        config = config.changed(task_seed=values["seed"])  # The tasks go on as they began.
+    for key in with_role([TrainSettings], "shape", "tasks"):
+        if yamlfile.dump({key: chosen[key]}) != yamlfile.dump({key: values[key]}):
+            raise ZooError(f"A branch goes on with its source's tasks, so {key} cannot change.")
     if config.run.steps <= state["step"]:
         raise ZooError(f"{source.path} is at step {state['step']:,}. Give --steps a later one.")
     return come_at_once(config, source, state["agent"]["updates"])

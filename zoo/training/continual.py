@@ -13,7 +13,7 @@ from ..config.config import ContinualConfig
 from ..envs import datasets
 from ..envs.streams import Stream, Task
 from ..errors import ZooError, explained
-from .job import Job, listing
+from .job import Job, listing, per_layer
 from .progress import Progress
 
 OFFICIAL_SIZES = {"mnist": (60_000, 10), "cifar10": (50_000, 10), "cifar100": (50_000, 100)}
@@ -130,13 +130,7 @@ class ContinualRunner(Job):
         self.done += 1
         when = {"task": self.done, "updates": agent.updates}
         self.log_plasticity(self.done, when, measured)
-        per_layer = {
-            f"{name}_layer{row['layer']}": row[name]
-            for row in measured[1]
-            for name in measures.NAMES
-            if row[name] is not None
-        }
-        self.logs.tables["tasks"].add({**when, **accuracies, **per_layer})
+        self.logs.tables["tasks"].add({**when, **accuracies, **per_layer(measured[1])})
         self.logs.scalars(self.done, "eval", accuracies)
         self.logs.scalars(self.done, "train", {**agent.metrics(), **agent.counts()})
         self.logs.scalars(self.done, "speed", {"updates_per_second": self.progress.rate})

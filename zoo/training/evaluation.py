@@ -2,25 +2,34 @@
 
 import itertools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from ..config.config import TrainConfig
 from ..config.protocol import Agent
 from ..envs import registry
+from ..envs.changing import ChangingEnvironment
 from ..envs.environment import Environment, global_generators_kept
 from ..errors import explained
 
 
 def make_environment(config: TrainConfig, render: bool = False) -> Environment:
     run = config.run
-    with explained(config.task), global_generators_kept(run.seed):
-        if config.factory:
-            with registry.making():
-                env = config.factory()
-        else:
-            env = registry.make(config.task, run.seed, run.env_kwargs, render)
-        return Environment(env, run.action_bounds)
+
+    def make(name: str | None = None, kwargs: dict[str, Any] | None = None) -> Any:
+        with global_generators_kept(run.seed):
+            if config.factory:
+                with registry.making():
+                    return config.factory()
+            arguments = run.env_kwargs | (kwargs or {})
+            return registry.make(name or config.task, run.seed, arguments, render)
+
+    options: dict[str, Any] = {"bounds": run.action_bounds, "repeat": run.action_repeat}
+    with explained(config.task):
+        if run.task_steps:
+            return ChangingEnvironment(make, run, run.seed, **options)
+        return Environment(make(), **options)
 
 
 def play(
@@ -37,7 +46,7 @@ def play(
         for episode in range(episodes):
             start = np.random.SeedSequence(seed, spawn_key=(5, episode)).generate_state(1)[0]
             env.reset(int(start))
-            for _ in itertools.count() if env.has_time_limit else range(max_steps):
+            for _ in itertools.count() if env.has_time_limit else range(0, max_steps, env.repeat):
                 *_, terminated, truncated = env.step(agent.act(env.observation, deterministic=True))
                 if on_step:
                     on_step()

@@ -8,13 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..config.config import TrainConfig
-from ..envs import EnvError, probes, registry, replay
+from ..envs import EnvError, probes, replay
 from ..envs.environment import FINITE, LEARNABLE, Environment, global_generators_kept
 from ..envs.episodes import Episode, packed, unpacked
 from ..envs.faults import OldApi
 from ..envs.probes import Habit
 from ..envs.replay import Moment
-from ..errors import ZooError
+from ..errors import ZooError, explained
 from .env_globals import Globals
 from .evaluation import make_environment
 
@@ -71,6 +71,7 @@ class Instances:
         self.episodes, self.next_comparison = 0, 4
         self.earlier: Moment | None = None  # where training stands, while `train` is elsewhere
         self.evaluated: list[Episode] | None = None  # likewise, the history of `evaluation`
+        self.task = 0  # of a sequence
         self.schedule_note = ""
         self.after_fault = False
         self.spares: list[Environment] = []
@@ -95,7 +96,8 @@ class Instances:
     def make(self) -> None:
         self.close()
         self.train = self.evaluation = self.another()
-        self.bundled = registry.is_bundled(self.train.layers)
+        with explained(self.config.task):
+            self.bundled = self.train.is_bundled()
         self.checked = self.config.run.check_env and not self.bundled
         if not self.single:
             try:
@@ -170,6 +172,13 @@ class Instances:
             self.compare_training(step)
         self.train.reset()
 
+    def enter_task(self, task: int, step: int) -> None:
+        """If this fails, a checkpoint keeps the moment before it."""
+        self.earlier = Moment.of(self.train)
+        self.train.enter(task)
+        self.start_anew(step)
+        self.earlier, self.task = None, task
+
     def compare_training(self, step: int) -> None:
         if self.finished:
             self.compare(self.finished, "training", step)
@@ -202,11 +211,12 @@ class Instances:
             replay.restore_generators(self.train, moment, after_fault=False)
         else:
             self.evaluated = list(self.evaluation.history or [])
+            self.evaluation.enter(self.task)
             yield self.evaluation
             self.compare_training(step)
             self.compare(self.evaluation.episode, "evaluation", step)
         self.earlier = self.evaluated = self.expected = None
-        if step == self.config.run.steps and step % self.config.run.eval_every:
+        if step == self.config.run.steps and step % self.config.run.eval_every >= self.train.repeat:
             changes = self.changed_globals().items() ^ before.items()
             self.by_last_evaluation = sorted({name for name, _ in changes})
 
@@ -257,6 +267,7 @@ class Instances:
             self.alone.add(self)
         moment, goes_on = self.earlier, True
         if not moment:
+            self.train.enter(self.task)
             self.train.reset(self.config.run.seed)
         elif not (whole and self.has_history and self.replay_history(moment)):
             goes_on = self.replay_episode(moment, step)
@@ -298,6 +309,7 @@ class Instances:
         return not difference
 
     def replay_episode(self, moment: Moment, step: int) -> bool:
+        self.train.enter(self.task)
         if moment.episode.seed is None:  # Some make their generator at the first seeded reset.
             self.train.reset(self.config.run.seed)
         if difference := replay.replay_episode(self.train, moment):

@@ -204,7 +204,7 @@ class Job:
         speed = "compiled" if learner.compile else "uncompiled"
         machine = f"{hardware.describe(run.device)}; threads: {run.threads}"
         lines = [
-            f"{self.config.agent} on {self.config.task}, seed {run.seed}",
+            f"{self.config.agent} on {self.config.title}, seed {run.seed}",
             f"folder         {path}",
             f"device         {run.device} ({machine})",
             f"precision      {learner.precision}, {speed}",
@@ -339,6 +339,16 @@ class Job:
             layer = f"{row['network']}.{row['layer']}"
             for name in measures.NAMES:
                 self.logs.scalars(at, name, {layer: row[name]})
+
+
+def per_layer(rows: list[dict[str, Any]], named: bool = False) -> dict[str, float]:
+    """The plasticity measures as one row, with the networks' names or without."""
+    return {
+        f"{row['network']}_" * named + f"{name}_layer{row['layer']}": row[name]
+        for row in rows
+        for name in measures.NAMES
+        if row[name] is not None
+    }
 
 
 def listing(numbers: Sequence[int], convert: Callable[[int], int] = int) -> str:

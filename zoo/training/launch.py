@@ -22,6 +22,7 @@ from . import compiling, continual, runner
 from .branching import branch
 from .job import Job
 from .progress import Progress
+from .sequence import SequenceRunner
 
 
 def planned_updates(config: Config) -> int:
@@ -49,13 +50,13 @@ def new_job(config: Config, progress: Progress) -> Job:
         if isinstance(config, ContinualConfig):
             return continual.ContinualRunner(config, progress)
         assert isinstance(config, TrainConfig)
-        return runner.Runner(config, progress)
+        return (SequenceRunner if config.run.task_steps else runner.Runner)(config, progress)
 
 
 def label(config: Config) -> tuple[str, str]:
     """The agent and the task, as words for a folder's name."""
     words = (path.stem if (path := catalog.agent_file(x)) else x for x in split(config.agent))
-    return "+".join(words), config.task
+    return "+".join(words), config.title
 
 
 def checked_job(config: Config, progress: Progress, source: StoredRun | None = None) -> Job:

@@ -4,8 +4,9 @@ import contextlib
 import dataclasses
 import math
 import statistics
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,22 +14,23 @@ import numpy as np
 
 from ..agents.core import measures
 from ..agents.core.settings import Report
-from ..config import hardware, yamlfile
+from ..config import hardware
 from ..config.config import TrainConfig
 from ..config.protocol import Agent, Vector, schedules
 from ..envs import EnvError
 from ..envs.environment import Environment
 from ..errors import ZooError
 from ..store import provenance
+from ..usercode.identity import settings_in
 from .evaluation import play
 from .instances import Instances
 from .job import Job, listing
-from .pace import Pace, evenly_spaced, within
+from .pace import KEYS, Pace, evenly_spaced, within
 from .progress import Progress
 
 
 def planned_updates(config: TrainConfig) -> int:
-    return Pace(config.run.warmup_steps, 0, config.run.replay_ratio).updates_by(config.run.steps)
+    return Pace.of(config.run).updates_by(config.run.steps)
 
 
 class Runner(Job):
@@ -47,14 +49,14 @@ class Runner(Job):
         self.code.data.add_models(vars(self.env.layers[-1]), Path.cwd())
         inputs, actions = self.env.spaces.observation_size, self.env.spaces.action_size
         reserves = hasattr(config.recipe.learner, "reserve")
-        rows = min(config.learner.buffer_size, run.steps if reserves else math.inf)
+        rows = min(config.learner.buffer_size, run.transitions if reserves else math.inf)
         stored = int(rows) * (2 * inputs + actions + 2)
         hardware.check_memory(config, inputs + actions, stored)
         self.agent = config.build(inputs, actions)
         if reserves:
-            self.agent.reserve(run.steps)
+            self.agent.reserve(run.transitions)
         self.agent.observer = self.measure_intervention
-        self.pace = Pace(run.warmup_steps, 0, run.replay_ratio)
+        self.pace = Pace.of(run)
         self.step = 0
         self.reviewed = 0  # the last step whose evaluation and logs are done
         self.action: Vector | None = None  # chosen for the next step, which has not succeeded yet
@@ -109,19 +111,25 @@ class Runner(Job):
             self.action = self.choose(observation)
         action = self.action
         following, reward, terminated, truncated = env.step(action)
-        self.step, self.action, self.acting = self.step + 1, None, False
+        self.step, self.action, self.acting = self.step + env.repeat, None, False
         self.agent.store(observation, action, reward, following, terminated)
         if terminated or truncated:
-            self.logs.scalars(self.step, "train", {"return": env.episode_return})
-            self.instances.next_episode(self.step)
+            self.end_episode()
+
+    def end_episode(self) -> None:
+        self.logs.scalars(self.step, "train", {"return": self.env.episode_return})
+        self.instances.next_episode(self.step)
+
+    @property
+    def acts_at_random(self) -> bool:
+        return self.step < self.config.run.warmup_steps
 
     def choose(self, observation: Vector) -> Vector:
         agent = self.agent
         generator = getattr(agent, "generator", None) if self.own_agent else None
         drawn = generator and generator.get_state()
         try:
-            warming_up = self.step < self.config.run.warmup_steps
-            return agent.random_action() if warming_up else agent.act(observation)
+            return agent.random_action() if self.acts_at_random else agent.act(observation)
         except (Exception, SystemExit):
             if generator:  # With its draws taken back, the agent is as before the step.
                 generator.set_state(drawn)
@@ -132,10 +140,9 @@ class Runner(Job):
         """What follows a step's updates: checks, and the evaluation and logs that are due."""
         run, step = self.config.run, self.step
         metrics = self.checked_metrics()
-        evaluated = step % run.eval_every == 0 or step == run.steps
-        if evaluated:
+        if step % run.eval_every < run.action_repeat or step == run.steps:
             self.evaluate()
-        if step % run.log_every == 0:
+        if step % run.log_every < run.action_repeat:
             (then, steps, updates), self.clock = (
                 self.clock,
                 (time.monotonic(), step, self.agent.updates),
@@ -146,7 +153,7 @@ class Runner(Job):
                 speed["updates_per_second"] = (self.agent.updates - updates) / seconds
                 self.logs.scalars(step, "train", {**metrics, **self.agent.counts()})
             self.logs.scalars(step, "speed", speed)
-        if run.snapshot_every and step % run.snapshot_every == 0:
+        if run.snapshot_every and step % run.snapshot_every < run.action_repeat:
             self.snapshot(f"step-{step:09d}")
         self.reviewed = step
 
@@ -175,7 +182,7 @@ class Runner(Job):
         self.log_intervention(row | self.intervention(intervene, label), measured)
         self.compile()
 
-    def schedule(self, label: str | None) -> range:
+    def schedule(self, label: str | None) -> Sequence[int]:
         """That of one method, or of the only one."""
         known = schedules(self.agent)
         return known[label] if label in known else next(iter(known.values()), range(0))
@@ -186,14 +193,14 @@ class Runner(Job):
 
     def log_intervention(self, row: dict[str, Any], measured: bool) -> None:
         updates, label = self.agent.updates, row.get("method")
-        schedule = within(self.schedule(label), self.pace.updates, self.total_updates)
+        following = within(self.schedule(label), updates + 1, sys.maxsize)[:1]
         if measured:
             self.unlogged = row
             row = {**row, "return_after": self.brief_return()}
             self.unlogged = {}
         self.logs.tables["interventions"].add({"step": self.step, "updates": updates, **row})
         # Several may fall in one step, and a curve has room for one.
-        if self.pace.step_of(updates + schedule.step + 1) > self.step or len(schedule) == 1:
+        if not following or following[0] >= self.pace.updates_by(self.step):
             own = {f"{label}.{k}" if label and k.startswith("return_") else k: row[k] for k in row}
             self.logs.scalars(self.step, "intervention", own)
 
@@ -219,9 +226,11 @@ class Runner(Job):
         run, total = self.config.run, self.total_updates
         updates = f"{total:,} in {run.steps:,} steps, at replay ratio {run.replay_ratio:g}"
         updates += f" after {run.warmup_steps:,} random steps"
+        updates += f", with {run.priming_updates:,} at once" * bool(run.priming_updates)
+        updates += f"; an action lasts {run.action_repeat} steps" * (run.action_repeat > 1)
         if not total:
             updates = f"none: the run ends before the first, at step {self.pace.step_of(1):,}"
-        planned = {label: self.moments(x) for label, x in schedules(self.agent).items()}
+        planned = {label: self.moments(self.schedule(label)) for label in schedules(self.agent)}
         lines = [f"updates        {updates}", *self.intervention_lines(planned)]
         if not self.env.has_time_limit:
             lines.append(
@@ -230,11 +239,11 @@ class Runner(Job):
             )
         return lines + [f"note           {note}" for note in self.instances.notes]
 
-    def moments(self, schedule: range) -> str:
+    def moments(self, schedule: Sequence[int]) -> str:
         if planned := within(schedule, self.agent.updates, self.total_updates):
             steps = listing(planned, lambda done: self.pace.step_of(done + 1))
             return f"{len(planned):,}, at steps {steps}"
-        if later := within(schedule, self.total_updates, schedule.stop):
+        if later := within(schedule, self.total_updates, sys.maxsize):
             return (
                 f"none: the run ends before the next, at step {self.pace.step_of(later[0] + 1):,}"
             )
@@ -273,15 +282,15 @@ class Runner(Job):
     def restore(self, state: dict[str, Any]) -> None:
         check_spaces(state, self.env.spaces)
         super().restore(state)
-        run, before = self.config.run, yamlfile.parse(state["config"], "the checkpoint")
+        run, before = self.config.run, settings_in(state["config"])
         self.step, self.reviewed = state["step"], state["reviewed"]
         self.last_return, self.unlogged = state["last_return"], state.get("unlogged", {})
         self.instances.load_state_dict(state["episode"])
         if action := (state["episode"] or {}).get("action"):
             self.action = np.array(action, np.float32)
         self.pace = Pace(**state["pace"])
-        if (run.replay_ratio, run.warmup_steps) != (before["replay_ratio"], before["warmup_steps"]):
-            self.pace = Pace(max(self.step, run.warmup_steps), self.agent.updates, run.replay_ratio)
+        if any(getattr(run, key) != before[key] for key in KEYS):
+            self.pace = Pace.of(run, self.step, self.agent.updates)
 
     def close(self) -> None:
         self.instances.close()

@@ -1,0 +1,4 @@
+# Shared by the sequences that were published with PPO. These settings of SAC are our choice.
+common:
+  replay_ratio: 1
+  eval_every: 50_000

@@ -1,0 +1,16 @@
+# Shared by the sequences that take a minute or two.
+common:
+  hidden_units: 64
+  hidden_layers: 2
+  batch_size: 64
+  learning_rate: 1.0e-3
+  adam_eps: 1.0e-8
+  replay_ratio: 4
+  eval_every: 10_000
+  eval_episodes: 2
+  measured_interventions: 0
+
+injection-actor: &injection
+  period: 100_000
+injection-critic: *injection
+injection-both: *injection
