@@ -13,8 +13,11 @@ from .settings import Report
 class Combination(list[Method]):
     """They act in their order."""
 
+    by_period = True  # If not, a runner says when they intervene, unless that is a single time.
+
     def due(self, updates: int) -> list[Method]:
-        return [m for m in self if updates in m.schedule and updates != m.last_intervention]
+        due = [m for m in self if updates in m.schedule and updates != m.last_intervention]
+        return [m for m in due if self.by_period or m.once]
 
     def intervene(self, method: Method) -> Report:
         with torch.no_grad():

@@ -30,16 +30,7 @@ class Learner(Stateful):
     Settings: type[LearnerSettings] = LearnerSettings
     Methods: tuple[type[Method], ...] = ()  # It holds these, and any that it is given.
     settings: LearnerSettings
-    unsaved: tuple[str, ...] = (
-        "seed",
-        "observer",
-        "compiler",
-        "architecture",
-        "_parts",
-        "_start",
-        "by_period",
-    )
-    by_period = True  # If not, a runner says when the methods intervene, but for a single time.
+    unsaved: tuple[str, ...] = ("seed", "observer", "compiler", "architecture", "_parts", "_start")
 
     def __init__(
         self,
@@ -166,7 +157,7 @@ class Learner(Stateful):
         return {method: method.schedule for method in self.methods if method.schedule}
 
     def due(self) -> list[Method]:
-        return [x for x in self.methods.due(self.updates) if self.by_period or x.once]
+        return self.methods.due(self.updates)
 
     def intervene_now(self, method: Method | None = None) -> Report:
         """Have one method intervene, or all that ever do."""

@@ -127,7 +127,7 @@ UNUSED = [
     ),
     # Checks that are made on exporting, or that the export's compiler leaves to PyTorch
     Feature(SEVERAL, "objection ridge check"),
-    Feature("", "by_period", {"if self.by_period or x.once": "", ', "by_period"': ""}),
+    Feature("", "by_period", {"due = [m": "return [m"}),
     Feature("", "once", {"self.compiler.check(": f"{GONE}("}),
     # SAC's settings then have no checks, and the agent's inherit the method's.
     Feature(

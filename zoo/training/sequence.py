@@ -32,7 +32,7 @@ class SequenceRunner(Runner):
             )
         super().__init__(config, progress)
         self.length = config.run.task_steps or 0
-        self.agent.by_period = config.run.task_boundaries == "hidden"
+        self.agent.methods.by_period = config.run.task_boundaries == "hidden"
         self.task = 0  # counted from 0
         self.updates_before = 0  # the task
         self.late_returns: list[float] = []  # of the episodes that ended in its second half
@@ -79,7 +79,7 @@ class SequenceRunner(Runner):
     def is_told(self, label: str | None) -> bool:
         """Whether a method intervenes at each task, and not by its period."""
         named = [m for m in self.agent.schedules if m.name == label] or [*self.agent.schedules]
-        return not (self.agent.by_period or named[0].once)
+        return not (self.agent.methods.by_period or named[0].once)
 
     def schedule(self, label: str | None) -> Sequence[int]:
         if not self.is_told(label):
