@@ -16,7 +16,7 @@ from .core.adam import Adam
 from .core.combination import Combination
 from .core.optimizers import Optimizers
 from .core.part import Part, Probe
-from .core.recent import Listener, Recent, Replayed
+from .core.recent import Listener, Recent, Replayed, pass_on
 from .core.seeds import seeded
 from .core.settings import NetworkSettings, Report
 from .core.summary import overrides, summary
@@ -57,7 +57,7 @@ class Attached:
         self.each_step = any(overrides(x, "after_step", "after_update") for x in methods)
         self.busy = False  # whether the passes are our own
         self.trains = False  # whether a pass has been in training mode
-        self.automatic = self.stepped = self.penalty_used = False
+        self.automatic = self.stepped = self.penalty_used = self.detached = False
         self.listener = Listener(getattr(model, forward), self.hear)
         setattr(model, forward, self.listener)
         self.hooks: list[Any] = []  # on the optimisers
@@ -139,15 +139,18 @@ class Attached:
             with self.working(), torch.no_grad():
                 method.reshape(self.part, state["parameters"])
             method.load_state_dict(state["methods"][method.name])
+        self.trained = self.network.trained()
 
     def detach(self) -> None:
         """Stop listening. What AdaLin or an injection has added to the model stays."""
         for hook in self.hooks:
             hook.remove()
-        self.listener.hear = lambda listener, args, kwargs: listener.method(*args, **kwargs)
+        self.listener.hear = pass_on
         if vars(self.model).get(self.entry) is self.listener:
-            setattr(self.model, self.entry, self.listener.method)
-        self.parts = []
+            delattr(self.model, self.entry)
+            if getattr(self.model, self.entry, None) != self.listener.method:
+                setattr(self.model, self.entry, self.listener.method)
+        self.parts, self.detached = [], True
 
     # For the methods
 
@@ -175,6 +178,8 @@ class Attached:
 
     @property
     def part(self) -> Part:
+        if self.detached:
+            raise ZooError("These methods have been detached. Attach again.")
         if not self.parts:
             raise ZooError(
                 f"The methods have seen no call of {type(self.model).__name__}.{self.entry} with "
@@ -237,6 +242,7 @@ class Attached:
                 network.swap_activations(self.adalin, seeded(self.seed, 2))
                 optimizer.track(network.named_parameters())
             self.first_names = list(network.named_parameters())  # An injection changes some.
+            self.trained = network.trained()
             self.parts = [Part("model", network, cast(Adam, optimizer))]
             try:
                 for method in self.methods:
@@ -247,10 +253,20 @@ class Attached:
         if not self.quiet:
             print(self.summary(), file=sys.stderr)
 
+    def check_unchanged(self) -> None:
+        """With an outdated description, a method would change the wrong weights."""
+        if changed := self.network.trained() ^ self.trained:
+            names = (name for name, x in self.model.named_parameters() if x in changed)
+            raise ZooError(
+                f"{next(names, 'A parameter')} has been frozen, unfrozen, added or removed since "
+                "the methods started. Detach, and attach again."
+            )
+
     def advance(self) -> Report:
         part = self.part
         self.updates += 1
         if self.each_step:
+            self.check_unchanged()
             with self.working():
                 self.methods.after_step(part)
                 self.methods.after_update()
@@ -260,13 +276,12 @@ class Attached:
     def carry_out(self, methods: list[Method]) -> Report:
         report: Report = {}
         optimizer = cast(Optimizers, self.part.optimizer)
+        self.check_unchanged()
         with self.working(), torch.autocast(self.device.type, enabled=False):
             for method in methods:
-                for layer in method.treats(self.part) if not method.once else ():
-                    if not (layer.weight.requires_grad or layer.spared):
-                        raise ValueError(f"{layer.name} is frozen now. Detach, and attach again")
                 figures = self.methods.intervene(method)
                 figures = {key.removeprefix("model_"): value for key, value in figures.items()}
                 report |= self.methods.labelled(method, figures)
         optimizer.forget_history()
+        self.trained = self.network.trained()  # A method may add or freeze layers itself.
         return report

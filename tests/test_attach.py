@@ -391,6 +391,90 @@ def test_a_loop_that_leaves_the_methods_out_is_stopped(name, bypass, message):
             loop.optimizer.step()
 
 
+@pytest.mark.parametrize("name", ["redo", "cbp", "full-reset"])
+@pytest.mark.parametrize("change", ["freeze", "unfreeze", "replace"])
+def test_a_model_that_has_changed_is_refused(name, change):
+    loop = Loop(name)
+    loop.model[0].requires_grad_(change != "unfreeze")
+    loop.run(1)
+    loop.model[0].requires_grad_(True)
+    if change == "replace":
+        loop.model[4] = nn.Linear(9, 5)
+    loop.model[4].requires_grad_(change != "freeze")
+    with pytest.raises(zoo.ZooError, match=r"[04]\.weight has been frozen, unfrozen, added"):
+        loop.run(3, 1)
+
+
+class Tasks(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body, self.heads = mlp()[:4], nn.ModuleList(nn.Linear(9, 3) for _ in range(2))
+
+    def forward(self, x, task):
+        return self.heads[task](self.body(x))
+
+
+def test_recycling_keeps_the_outputs_of_another_tasks_head():
+    torch.manual_seed(0)
+    model, x = Tasks(), torch.randn(256, 6)
+    for layer in model.body[::2]:
+        layer.bias.data[:5] = -100
+    methods = zoo.attach(model, torch.optim.SGD(model.parameters()), "redo")
+    before = [model(x, task) for task in range(2)]
+    assert methods.intervene()["recycled"] >= 5
+    torch.testing.assert_close([model(x, task) for task in range(2)], before)
+    assert "leaves body.2 (heads.1 did not run" in methods.summary()
+
+
+@pytest.mark.parametrize("name", ["redo", "r3-init", "cbp", "adalin"])
+def test_inputs_may_come_from_another_module_under_autocast(name):
+    loop, backbone = Loop(name), nn.Linear(6, 6)
+    loop.loss = torch.autocast("cpu")(lambda: loop.model(backbone(loop.x)).float().square().mean())
+    assert loop.run(4).isfinite().all()
+
+
+@pytest.mark.parametrize("norm", [nn.LayerNorm, nn.RMSNorm, nn.BatchNorm1d])
+def test_the_summary_says_when_recycling_changes_the_outputs(norm):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(6, 9), norm(9), nn.ReLU(), nn.Linear(9, 3)).eval()
+    model[0].bias.data[2], x = -10, torch.randn(64, 6)
+    methods = zoo.attach(model, torch.optim.SGD(model.parameters()), "redo")
+    before = model(x)
+    assert methods.intervene()["recycled"]
+    assert ("changes the outputs" in methods.summary()) != torch.allclose(model(x), before)
+
+
+def test_a_method_object_with_a_period_needs_its_steps():
+    model = mlp()
+    optimizer = torch.optim.SGD(model.parameters())
+    zoo.attach(model, optimizer, ReDo(ReDo.Settings(period=5)))
+    with pytest.raises(zoo.ZooError, match="Call methods"):
+        for _ in range(10):
+            model(torch.randn(4, 6)).sum().backward()
+            optimizer.step()
+
+
+@pytest.mark.parametrize("name", ["redo", "adalin"])
+def test_a_model_takes_new_methods_only_after_detaching(name):
+    loop = Loop(name)
+    loop.run(1)
+    with pytest.raises(zoo.ZooError, match="has methods already"):
+        zoo.attach(loop.model, loop.optimizer, "cbp")
+    loop.methods.detach()
+    assert ("forward" in vars(loop.model)) == (name == "adalin")
+    with pytest.raises(zoo.ZooError, match="have been detached"):
+        loop.methods.step()
+    zoo.attach(loop.model, loop.optimizer, "cbp")
+
+
+@pytest.mark.parametrize("name", ["redo", "adalin", "injection"])
+def test_what_would_part_the_replicas_is_refused(name, monkeypatch):
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 2)
+    with pytest.raises(zoo.ZooError, match="replicas would"):
+        Loop(name)
+
+
 @pytest.mark.slow
 def test_a_compiled_model_is_treated_alike_or_refused():
     loop, refused = Loop("redo+l2-init"), Loop("injection")

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor, distributed, nn
 
 from .agents.attached import Attached
-from .agents.core.recent import Listener
+from .agents.core.recent import Listener, pass_on
 from .agents.core.settings import LearnerSettings, NetworkSettings
-from .agents.method import Method
+from .agents.injection import InjectionBoth
+from .agents.method import Method, Periodic
 from .agents.nets.description import Roles
+from .agents.nets.following import Followed
 from .agents.r3_auto import R3Auto
 from .config import upgrades
 from .config.checking import checked
@@ -67,8 +69,11 @@ def attach(
         )
 
     looks = [x.name for x in chosen if x.watches or "reset_batch_size" in vars(x.settings)]
-    if looks and distributed.is_initialized() and distributed.get_world_size() > 1:
+    several = distributed.is_initialized() and distributed.get_world_size() > 1
+    if several and looks:
         raise ZooError(f"{looks[0]} acts on a process's own inputs, so replicas would drift apart.")
+    if several and (swaps or any(isinstance(x, InjectionBoth) for x in chosen)):
+        raise ZooError("adalin and injection add parameters, which replicas would not share.")
 
     attached = Attached(
         model,
@@ -84,7 +89,8 @@ def attach(
     if automatic:
         step_with(optimizers, attached)
     else:
-        timed = "period" in map(key_of, flat_keys(settings))
+        given = methods if isinstance(methods, list | tuple) else [methods]
+        timed = "period" in map(key_of, flat_keys(settings)) or any(map(has_own_period, given))
         expect_calls(optimizers[0], attached, timed or attached.each_step)
     return attached
 
@@ -107,8 +113,13 @@ def check(model: nn.Module, optimizers: list[Optimizer], forward: str) -> None:
             f"{type(model).__name__} has no method {forward}. Name the one that training calls, "
             'as in forward="evaluate_actions".'
         )
-    if isinstance(method, Listener):
+    heard = method.method if isinstance(method, Followed) else method
+    if isinstance(heard, Listener) and heard.hear is not pass_on:
         raise ZooError('This model has methods already. Attach all at once, as "redo+l2-init".')
+
+
+def has_own_period(choice: object) -> bool:
+    return isinstance(choice, Periodic) and choice.settings.period != choice.Settings.period
 
 
 def flat_keys(settings: dict[str, Any]) -> list[str]:

@@ -26,6 +26,13 @@ class Calls(list[Call]):
     """Inputs that cannot be joined into one batch."""
 
 
+class Recorded(Seen):
+    """It lacks the layers that did not run, such as the head of an earlier task."""
+
+    def __missing__(self, layer: Any) -> Any:
+        raise ValueError(f"{layer.name} ran in the first pass, but not on the latest inputs")
+
+
 class Recent:
     """Copies of the latest calls, with at least `capacity` samples between them."""
 
@@ -99,6 +106,11 @@ class Listener:
         return functools.partial, (self.method,)
 
 
+def pass_on(listener: Listener, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """What a detached listener does."""
+    return listener.method(*args, **kwargs)
+
+
 class Replayed(Traced):
     """Takes a batch or `Calls`. It runs the model in evaluation mode, and leaves no trace."""
 
@@ -113,9 +125,16 @@ class Replayed(Traced):
         # The inputs have been through the model's own hooks. A single layer needs ours.
         method = self.model if isinstance(self.model, Affine) else getattr(self.model, self.entry)
         calls = [as_call(inputs)] if isinstance(inputs, Tensor) else inputs
-        calls = tree_map_only(Tensor, Tensor.clone, list(calls))  # A model may change its inputs.
+        calls = tree_map_only(Tensor, self.as_input, list(calls))
         results = [method(*args, **kwargs) for args, kwargs in calls]
         return results[0] if len(results) == 1 else results
+
+    def as_input(self, x: Tensor) -> Tensor:
+        """A copy, as a model may change its inputs. One that autocast has narrowed is widened."""
+        narrow = x.dtype in (torch.float16, torch.bfloat16)
+        if narrow and all(weight.dtype == torch.float32 for weight in self.model.parameters()):
+            return x.float()
+        return x.clone()
 
     def forward(self, *pieces: Any) -> Any:
         with undisturbed(self.model):
@@ -124,13 +143,11 @@ class Replayed(Traced):
     def record(self, inputs: Tensor | Calls) -> Seen:
         batches = [inputs] if isinstance(inputs, Tensor) else [Calls([call]) for call in inputs]
         passes = [Traced.record(self, batch) for batch in batches]  # type: ignore[arg-type]
-        seen: Seen = {}
+        seen = Recorded()
         for layer in self.views:
             pairs = [found[layer] for found in passes if layer in found]
             if not pairs:
-                raise ValueError(
-                    f"{layer.name} ran in the first pass, but not on the latest inputs"
-                )
+                continue
             axis = unit_axis(layer.affine)
             # Of a convolution's inputs, those of the latest size.
             pairs = [pair for pair in pairs if pair[0].shape[axis:] == pairs[0][0].shape[axis:]]

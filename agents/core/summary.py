@@ -2,9 +2,13 @@
 
 from collections.abc import Iterator
 
+from ..cbp import ContinualBackprop
 from ..method import Method
 from ..nets.traced import Traced
+from ..redo import ReDo
 from .part import Part
+
+MIXED = "so recycling even a dormant one changes the outputs"
 
 
 def overrides(method: Method, *hooks: str) -> bool:
@@ -22,6 +26,9 @@ def summary(method: Method, part: Part, network: Traced) -> Iterator[str]:
         yield f"{method.name}, {when}, treats {network.listed(names)}"
         reason = "" if treated == network.groups else "not among those that the method is for"
         yield from (f"  leaves {line}" for line in network.reasons(treated, reason))
+        mixed = [x.name for x in network.views if x.mixed and x in treated]
+        if mixed and isinstance(method, ReDo | ContinualBackprop):
+            yield f"  note: a norm mixes the units of {network.listed(mixed)}, {MIXED}"
     else:
         count = len(part.optimizer.parameters)
         yield f"{method.name}, {when}, treats {count} of {len([*network.parameters()])} parameters"

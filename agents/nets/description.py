@@ -14,6 +14,7 @@ from .tracing import Node
 from .views import View
 
 PLAIN_FORWARDS = nn.Linear.forward, nn.Conv1d.forward, nn.Conv2d.forward
+MIXING_NORMS = "layer_norm", "rms_norm", "group_norm"
 USUAL_ARGUMENTS = {
     "leaky_relu": ("negative_slope", 0.01),
     "elu": ("alpha", 1.0),
@@ -73,9 +74,16 @@ def describe(
     find_heads(nodes, views, roles)
     chains = activation_chains(nodes, views)
     changeable = {node: view.affine for node, view in views.items() if view.weight in trained}
+    ran = {module for node in nodes for module in node.within}
+    idle = {
+        name: x
+        for x, name in names.items()
+        if isinstance(x, Affine) and x not in ran and not any(uses[w] for w in x.parameters())
+    }
     for node, view in views.items():
         chain = chains.get(node) or [node, *(x for x in node.users[:1] if x.name in NORMS)]
         view.hidden = node in chains
+        view.mixed = any(link.name in MIXING_NORMS for link in chain)
         if view.weight not in trained:
             view.spared = "it is frozen, or not in the optimiser"
         elif roles.spares(f"{view.name}.weight"):
@@ -90,6 +98,7 @@ def describe(
                 raise Unknown("its units are also read before the activation")
             check_readers_learn(chain[-1], views, changeable)
             view.read_by = readers_of(chain[-1], view.affine, nodes, changeable)
+            check_no_other_head(view, views.values(), idle)
         except Unknown as reason:
             view.whole = str(reason)
     rank(nodes, views, roles)
@@ -101,6 +110,14 @@ def describe(
 def check_readers_learn(last: Node, views: dict[Node, View], changeable: Iterable[Node]) -> None:
     if frozen := [x for x in last.users if x in views and x not in changeable]:
         raise Unknown(f"{views[frozen[0]].name} reads its units, and is frozen")
+
+
+def check_no_other_head(view: View, views: Iterable[View], idle: dict[str, Affine]) -> None:
+    """A layer that did not run, and takes what a head takes, may be the head of another task."""
+    inputs = {x.weight.shape[1:] for x in views if x.is_head and x.affine in view.read_by}
+    for name, layer in idle.items():
+        if layer.weight.shape[1:] in inputs:
+            raise Unknown(f"{name} did not run in the traced pass, and may read its units")
 
 
 def find_heads(nodes: list[Node], views: dict[Node, View], roles: Roles) -> None:

@@ -98,6 +98,7 @@ class View(Layer):
         self.member: int | None = None  # which of a learner's twin networks it is in
         self.scope = ""  # the innermost module that runs both it and its activation
         self.is_head = False
+        self.mixed = False  # whether its norm takes statistics over several units
         self.hidden_after = 0  # hidden layers on the longest path from it to an output
         self.feature_rank = math.inf  # It is among `features(n)` if this is less than n.
         self.read_by: dict[Affine, Columns] = {}
