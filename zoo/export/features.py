@@ -127,7 +127,11 @@ UNUSED = [
     ),
     # Checks that are made on exporting, or that the export's compiler leaves to PyTorch
     Feature(SEVERAL, "objection ridge check"),
-    Feature("", "by_period", {"due = [m": "return [m"}),
+    Feature(
+        "",
+        "by_period",
+        {"due = [m": "return [m", "return [m for m in due if self.by_period or m.once]": GONE},
+    ),
     Feature("", "once", {"self.compiler.check(": f"{GONE}("}),
     # SAC's settings then have no checks, and the agent's inherit the method's.
     Feature(
