@@ -28,6 +28,12 @@ AGENTS = {
     "l2-init": Entry("l2_init", "L2Init", "a penalty on the distance from the initial weights"),
     "wasserstein": Entry("wasserstein", "Wasserstein", "the same, between sorted weights"),
     "cbp": Entry("cbp", "ContinualBackprop", "continual backprop: replaces the least useful units"),
+    "fire": Entry("fire", "FIRE", "resets each weight matrix toward an orthogonal one"),
+    "nap": Entry("nap", "NaP", "Normalize-and-Project: layer norm, and weights of a fixed size"),
+    "regrama": Entry("regrama", "ReGraMa", "recycles the units that get next to no gradient"),
+    "spectral": Entry("spectral", "Spectral", "a penalty on each layer's largest singular value"),
+    "parseval": Entry("parseval", "Parseval", "a penalty that keeps the weights orthogonal"),
+    "weight-clip": Entry("weight_clip", "WeightClip", "clips the weights after each update"),
 }
 
 # What `zoo continual` calls the agents whose own names speak of SAC or of its networks.

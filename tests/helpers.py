@@ -36,7 +36,7 @@ TINY = {
     "device": "cpu",
 }
 # Settings under which each method acts within a few updates.
-BUSY = {"period": 12, "threshold": 0.5, "replacement_rate": 0.02, "maturity": 3}
+BUSY = {"period": 12, "threshold": 0.5, "replacement_rate": 0.02, "maturity": 3, "kappa": 0.5}
 OF_ANY_INTERVENTION = {"methods/0/reset_generator", "methods/0/last_intervention"}
 
 

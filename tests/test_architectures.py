@@ -274,7 +274,9 @@ def methods_for(name, period):
     classes = {label: built_in(label)[1] for label in name.split("+") if label != "sac"}
     timed = {f"{k}.period": period for k, x in classes.items() if hasattr(x.Settings, "period")}
     eager = {"maturity": 1, "replacement_rate": 0.1} if "cbp" in classes else {}
-    return configured(classes, timed | eager | ({"threshold": 0.9} if "redo" in classes else {}))
+    eager |= {"kappa": 0.5} if "weight-clip" in classes else {}
+    eager |= {"threshold": 0.9} if classes.keys() & {"redo", "regrama"} else {}
+    return configured(classes, timed | eager)
 
 
 def sac(name, architecture=Residual, **settings):

@@ -36,6 +36,12 @@ METHODS = {
     "wasserstein": {"strength": 0.5},
     "cbp": {"maturity": 1, "replacement_rate": 0.1},
     "adalin": {},
+    "fire": {"period": 3},
+    "nap": {"norm_decay": 0.1},
+    "regrama": {"period": 3, "threshold": 0.7},
+    "spectral": {"strength": 0.5},
+    "parseval": {"strength": 0.01},
+    "weight-clip": {"kappa": 0.5},
     "redo+l2-init": {"period": 3, "threshold": 0.7, "strength": 0.5},
     "adalin+injection": {"period": 3},
 }
@@ -118,6 +124,7 @@ def test_an_attached_method_equals_the_same_in_the_classifier(name, optimizer):
         adam_eps=1e-4,
         optimizer=optimizer,
         adalin="adalin" in name,
+        layer_norm=name == "nap",
         compile=False,
         precision="float32",
     )
@@ -130,9 +137,11 @@ def test_an_attached_method_equals_the_same_in_the_classifier(name, optimizer):
     model, layers = mlp(), agent.classifier.network.layers
     for ours, theirs in zip(model[::2], layers, strict=True):
         ours.load_state_dict({"weight": theirs.weight, "bias": theirs.bias})
+    for place in (3, 1) if settings.layer_norm else ():
+        model.insert(place, nn.LayerNorm(9))
     kind = {"adam": lambda p, lr: torch.optim.Adam(p, lr, eps=1e-4), "sgd": torch.optim.SGD}
     optim, loss = kind[optimizer](model.parameters(), 0.01), lambda: F.cross_entropy(model(x), y)
-    sized = {"reset_batch_size": 12} if re.search("redo|r3", name) else {}
+    sized = {"reset_batch_size": 12} if re.search("redo|r3|regrama", name) else {}
     attached = zoo.attach(model, optim, name, loss=loss, **METHODS[name], **sized)
     loss()
     if "adalin" in name:  # The classifier draws α between its weights.

@@ -203,7 +203,7 @@ def test_without_a_compiler_one_line_says_so_and_the_run_goes_on():
 def test_each_agent_trains_compiled_across_an_intervention(agent, device):
     run = train(agent, "Pendulum-v1", compile=True, device=device, **busy(agent))
     assert "compile: true" in (run / "config.yaml").read_text()
-    assert bool(rows(run, "interventions")) == bool(busy(agent))
+    assert bool(rows(run, "interventions")) == bool(busy(agent).keys() - {"kappa"})
     assert sum(zoo.evaluate(run)) / 2 == pytest.approx(float(rows(run)[-1]["return"]), rel=1e-3)
 
 

@@ -39,6 +39,7 @@ BENCHMARKS = packaged_names("benchmarks")
 TINY = {"tasks": 3, "epochs": 2, "train_size": 21, "batch_size": 8, "hidden_units": 12}
 TINY |= {"classes_per_task": 2, "device": "cpu", "data": "images.npz"}
 BUSY = {"redo": {"threshold": 0.9}, "cbp": {"replacement_rate": 0.05, "maturity": 1}}
+BUSY |= {"regrama": {"threshold": 0.9}, "weight-clip": {"kappa": 0.5}}
 
 
 @pytest.fixture(autouse=True)
@@ -226,10 +227,8 @@ def test_every_method_runs_on_every_benchmark(method, benchmark):
     when = {
         "injection": "3",
         "cbp": "1234",
-        "none": "",
-        "adalin": "",
-        "l2-init": "",
-        "wasserstein": "",
+        **dict.fromkeys(["none", "adalin", "l2-init", "wasserstein"], ""),
+        **dict.fromkeys(["nap", "spectral", "parseval", "weight-clip"], ""),
     }
     assert [row["task"] for row in rows(folder, "interventions")] == list(when.get(method, "234"))
     if method not in when or method == "injection":

@@ -45,6 +45,12 @@ OWN = {
     "l2-init": {"strength": 1e-4},
     "wasserstein": {"strength": 1e-4},
     "cbp": {"replacement_rate": 1e-4, "maturity": 100, "utility_decay": 0.99},
+    "fire": {"period": 2_560_000, "iterations": 10},
+    "nap": {"layer_norm": True, "norm_decay": 1e-4},
+    "regrama": {"period": 1000, "threshold": 0.01, "reset_batch_size": 256},
+    "spectral": {"strength": 1e-4},
+    "parseval": {"strength": 1e-3},
+    "weight-clip": {"kappa": 3},
 }
 DMC15 = """acrobot-swingup cheetah-run finger-turn_hard fish-swim hopper-hop hopper-stand
 humanoid-run humanoid-stand humanoid-walk pendulum-swingup quadruped-run quadruped-walk

@@ -10,6 +10,7 @@ from zoo.agents.core.settings import NetworkSettings
 from zoo.agents.nets.dense import Dense
 
 INTERVENING = [name for name in AGENTS if "period" in busy(name)]
+AT_EACH_STEP = ["cbp", "l2-init", "wasserstein", "spectral", "parseval", "weight-clip"]
 X = {
     "actor": torch.linspace(-2, 2, 30).view(10, 3),
     "critic": torch.linspace(-2, 2, 50).view(10, 5),
@@ -30,7 +31,7 @@ def test_until_its_first_intervention_an_agent_is_exactly_sac(agent):
     assert any("/network/" in name for name in changed) and "generator/cpu" not in changed
 
 
-@pytest.mark.parametrize("agent", [*INTERVENING, "cbp", "l2-init", "wasserstein"])
+@pytest.mark.parametrize("agent", [*INTERVENING, *AT_EACH_STEP])
 @pytest.mark.parametrize(
     "network",
     [{"activation": "crelu", "layer_norm": True}, {"adalin": True, "activation": "tanh"}],

@@ -13,10 +13,13 @@ import torch
 from helpers import ROOT, cli, refused, rows, saved
 
 import zoo
-from zoo.agents import AGENTS
-from zoo.config.listing import method_names
+from zoo.agents import METHOD_NAMES
 
 STORED = ROOT / "tests" / "stored"
+# Those of the release that wrote the archive
+AGENTS = """sac sr-sac redo injection-actor injection-critic injection-both r3-init r3-new r3-redraw
+r3-auto adalin layer-reset shrink-perturb l2-init wasserstein cbp""".split()  # noqa: SIM905
+METHODS = list(dict.fromkeys(METHOD_NAMES.get(agent, agent) for agent in AGENTS))
 UPGRADED = """from zoo.agents.method import Method
 
 class Penalty(Method):
@@ -66,7 +69,7 @@ def test_an_agent_of_format_1_evaluates_and_goes_on_as_it_would_have(archive, na
     assert_evaluates_as_logged(run)
 
 
-@pytest.mark.parametrize("name", [*method_names(), "rescale.py"])
+@pytest.mark.parametrize("name", [*METHODS, "rescale.py"])
 def test_a_classifier_of_format_1_goes_on_as_it_would_have(archive, name):
     run, data = copied(archive, f"methods/{name}"), archive / "images.npz"
     assert_as_the_release(zoo.resume(run, tasks=6, data=data, **own_file(archive, name)))
@@ -105,7 +108,7 @@ def test_runs_of_format_1_go_into_a_report_and_pool_with_new_seeds(archive):
     zoo.train("redo", "Pendulum-v1", config=config, seed=1, out="new")
     cli("report", archive, "new", "--out", "report")
     curves = pd.read_csv("report/curves.csv")
-    assert {*AGENTS, *method_names()} <= {*curves["agent"], *curves["method"]}
+    assert {*AGENTS, *METHODS} <= {*curves["agent"], *curves["method"]}
     assert curves[curves["agent"] == "redo"].groupby("report_label")["seed"].nunique().tolist() == [
         2
     ]

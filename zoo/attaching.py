@@ -14,6 +14,7 @@ from .agents.core.settings import LearnerSettings, NetworkSettings
 from .agents.method import Method
 from .agents.nets.description import Roles
 from .agents.r3_auto import R3Auto
+from .agents.regrama import ReGraMa
 from .config import upgrades
 from .config.checking import checked
 from .config.methods import FILE, built_in, combined, configured, loosely, split
@@ -61,9 +62,9 @@ def attach(
     chosen = combined(methods_of(methods, settings))
     swaps = any(getattr(method.settings, "adalin", False) for method in chosen)
     adalin = checked(NetworkSettings, {"adalin": swaps, **alpha})
-    if loss is None and any(isinstance(method, R3Auto) for method in chosen):
+    if loss is None and (judges := [x.name for x in chosen if isinstance(x, R3Auto | ReGraMa)]):
         raise ZooError(
-            "r3-auto judges by the loss. Give one, as loss=lambda: criterion(model(x), y)."
+            f"{judges[0]} judges by the loss. Give one, as loss=lambda: criterion(model(x), y)."
         )
 
     looks = [x.name for x in chosen if x.watches or "reset_batch_size" in vars(x.settings)]

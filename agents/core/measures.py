@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..nets.network import unit_scores
+from ..nets.network import gradient_scores, unit_scores
 from .seeds import seeded
 
 BATCH_SIZE = 1024
@@ -20,6 +20,7 @@ NAMES = [
     "weight_norm",
     "gradient_norm",
     "alpha",
+    "grama_0.01",
 ]
 COLUMNS = ",".join(["network", "layer", *NAMES])
 
@@ -34,6 +35,10 @@ def ranks(features: Tensor) -> tuple[int, float]:
         return 0, 0.0
     shares = values / values.sum()
     return int((shares.cumsum(0) < 0.99).sum()) + 1, float(torch.special.entr(shares).sum().exp())
+
+
+def share(scores: Tensor, threshold: float) -> float:
+    return (scores <= threshold).float().mean().item()
 
 
 def members(part: Any, layer: Any = None) -> Iterator[tuple[str, Any]]:
@@ -84,13 +89,14 @@ def plasticity(agent: Any, seed: int, with_loss: bool = True) -> list[dict[str, 
             figures = [
                 name,
                 number,
-                (scores <= 0).float().mean().item(),
-                (scores <= 0.1).float().mean().item(),
+                share(scores, 0),
+                share(scores, 0.1),
                 srank,
                 effective_rank,
                 layer.weight[index].norm().item(),
                 None if gradient is None else gradient[index].norm().item(),
                 None if alpha is None else alpha[index].mean().item(),
+                None if gradient is None else share(gradient_scores(gradient[index]), 0.01),
             ]
             rows.append(dict(zip(COLUMNS.split(","), figures, strict=True)))
     return rows

@@ -93,6 +93,16 @@ class Dense(Layer):
     def alpha(self) -> Tensor | None:
         return self.activation.alpha if isinstance(self.activation, AdaLin) else None
 
+    @property
+    def linear_parameters(self) -> list[Tensor]:
+        return [self.weight, self.bias]
+
+    @property
+    def norm_parameters(self) -> list[tuple[Tensor, float]]:
+        if self.scale is None or self.shift is None:
+            return []
+        return [(self.scale, 1), (self.shift, 0)]
+
     @torch.no_grad()
     def redraw(self, generator: torch.Generator) -> None:
         for matrix in self.weight.unbind() if self.stack else [self.weight]:

@@ -76,6 +76,7 @@ def describe(
     for node, view in views.items():
         chain = chains.get(node) or [node, *(x for x in node.users[:1] if x.name in NORMS)]
         view.hidden = node in chains
+        view.normalized = any(link.name in NORMS for link in chain)
         if view.weight not in trained:
             view.spared = "it is frozen, or not in the optimiser"
         elif roles.spares(f"{view.name}.weight"):

@@ -27,6 +27,21 @@ class Layer(nn.Module):
         """AdaLin's α, if that is the activation."""
         raise NotImplementedError
 
+    @property
+    def matrix(self) -> Tensor:
+        """The weights with one row for each unit, (*stack, units, weights of a unit)."""
+        return self.weight.flatten(len(self.stack) + 1)
+
+    @property
+    def linear_parameters(self) -> list[Tensor]:
+        """The weight, and then the bias if there is one that methods may change."""
+        raise NotImplementedError
+
+    @property
+    def norm_parameters(self) -> list[tuple[Tensor, float]]:
+        """The norm's parameters that methods may change, each with its neutral value."""
+        raise NotImplementedError
+
     def by_unit(self, outputs: Tensor) -> Tensor:
         """This layer's activations as (*stack, samples, units)."""
         raise NotImplementedError
@@ -59,6 +74,7 @@ class Network(nn.Sequential):
     draw: Callable[[torch.Generator], None]
     learning: Callable[[], contextlib.AbstractContextManager[None]]
     notes: Callable[[], list[str]]
+    unnormalized: Callable[[], str]
     rest: Callable[[], Layer]
     inject: Callable[[torch.Generator, "Network | None"], None]
     injection_treats: Callable[[], list[Layer]]
@@ -71,6 +87,11 @@ class Network(nn.Sequential):
     @property
     def stack(self) -> tuple[int, ...]:
         return self.layers[0].stack
+
+    @property
+    def changeable(self) -> list[Layer]:
+        """The layers that methods may change."""
+        return self.layers
 
     @property
     def heads(self) -> list[Layer]:
@@ -155,3 +176,8 @@ def unit_scores(activations: Tensor) -> Tensor:
     """ReDo's score from (..., samples, units): a unit's mean |activation| over its layer's."""
     means = activations.abs().mean(-2)
     return means / (means.mean(-1, keepdim=True) + 1e-9)
+
+
+def gradient_scores(gradient: Tensor, stack: tuple[int, ...] = ()) -> Tensor:
+    """ReGraMa's score from a weight's gradient: a unit's mean |gradient| over its layer's."""
+    return unit_scores(gradient.float().flatten(len(stack) + 1).mT)

@@ -92,6 +92,10 @@ class Traced(Network):
         return ()
 
     @property
+    def changeable(self) -> list[Layer]:
+        return self.treatable(lambda layer: True)
+
+    @property
     def heads(self) -> list[Layer]:
         return self.treatable(lambda layer: layer.is_head)
 
@@ -120,6 +124,11 @@ class Traced(Network):
         names = {role: [x.name for x in self.views if x in xs] for role, xs in roles.items()}
         found = [f"{role}: {self.listed(own) or 'none'}" for role, own in names.items()]
         return found + [f"but not in {line}" for line in self.reasons(self.groups)]
+
+    def unnormalized(self) -> str:
+        """The names of the hidden layers that have no norm before their activation."""
+        hidden = (layer for layer in self.views if layer.hidden and not layer.spared)
+        return self.listed(layer.name for layer in hidden if not layer.normalized)
 
     def reasons(self, treated: list[Layer], why: str = "") -> list[str]:
         """All with parameters but the `treated` layers, on one line for each reason."""

@@ -88,6 +88,7 @@ class View(Layer):
         super().__init__()
         self.name, self.affine = name, affine
         self.norm: nn.Module | None = None
+        self.normalized = False  # whether any norm follows; `norm` has parameters for each unit
         self.adalin: AdaLin | None = None
         self.stack, self.units, self.hidden, self.activation_name = (
             (),
@@ -116,6 +117,15 @@ class View(Layer):
     @property
     def alpha(self) -> Tensor | None:
         return self.adalin.alpha if self.adalin else None
+
+    @property
+    def linear_parameters(self) -> list[Tensor]:
+        return [x for x in (self.weight, self.bias) if x in self.priors]
+
+    @property
+    def norm_parameters(self) -> list[tuple[Tensor, float]]:
+        own = dict(self.norm.named_parameters()) if self.norm else {}
+        return [(own[k], x) for k, x in (("weight", 1), ("bias", 0)) if own.get(k) in self.priors]
 
     def by_unit(self, outputs: Tensor) -> Tensor:
         return outputs.movedim(unit_axis(self.affine), -1).reshape(-1, self.units)

@@ -22,6 +22,7 @@ FORMATS = "png", "pdf"
 MEASURES = {
     "dormant_0": "dormant share at 0",
     "dormant_0.1": "dormant share at 0.1",
+    "grama_0.01": "share with next to no gradient",
     "srank": "srank",
     "effective_rank": "effective rank",
     "weight_norm": "weight norm",

@@ -8,6 +8,7 @@ from .runs import Run
 
 # These say how a run came about, as does each env.ARGUMENT. A run of any agent may lack them.
 ORIGIN_KEYS = "from", "resumed_from", "env_code"
+SWITCHES = "adalin", "layer_norm"  # of the networks; the name of a method that needs one implies it
 
 
 def shown(value: Any) -> str:
@@ -23,7 +24,7 @@ def shown(value: Any) -> str:
 def own_defaults(agent: str) -> dict[str, Any]:
     """The settings that a built-in agent adds or changes, which its name already implies."""
     common, own = defaults("sac", False), defaults(agent, False)
-    return {k: v for k, v in own.items() if k not in common or (k == "adalin" and v != common[k])}
+    return {k: v for k, v in own.items() if k not in common or (k in SWITCHES and v != common[k])}
 
 
 def is_origin(key: str) -> bool:
@@ -50,7 +51,7 @@ def name(runs: list[Run]) -> list[tuple[str, dict[str, str]]]:
         for key, value in run.settings.items():
             # An agent's file is the same on every task, unless it was edited.
             within["" if key == "file" else run.task, run.agent, key].add(shown(value))
-            if not (key == "adalin" and key in implied[run.agent]):
+            if not (key in SWITCHES and key in implied[run.agent]):
                 across[run.task, key].add(shown(value))
     varied = {key for (_, key), values in across.items() if len(values) > 1}
     varied |= {key for found in ours.values() for key in unequal(found) if is_origin(key)}
