@@ -1,6 +1,6 @@
 """FIRE (Han et al., 2026): move each weight matrix toward the nearest orthogonal one.
 
-    X = W / ‖W‖,    X ← 1.5 X − 0.5 X Xᵀ X  (repeated),    W = √(outputs / inputs) · X
+X = W / ‖W‖,    X ← 1.5 X − 0.5 X Xᵀ X  (repeated),    W = √(outputs / inputs) · X
 """
 
 import math

@@ -53,6 +53,12 @@ def every_agent(*quick):
     ]
 
 
+def quick_but_the_newer(names):
+    """As test parameters. In `make test`, test_newer_methods.py stands in for these six."""
+    newer = "fire", "nap", "regrama", "spectral", "parseval", "weight-clip"
+    return [pytest.param(x, marks=pytest.mark.slow) if x in newer else x for x in names]
+
+
 def feed(agent, count=100):
     rng = np.random.default_rng(1)
     for _ in range(count):

@@ -14,6 +14,7 @@ from helpers import (
     differing,
     flags,
     images,
+    quick_but_the_newer,
     refused,
     rows,
     saved,
@@ -214,7 +215,7 @@ def test_injection_keeps_the_loss_under_dropout():
     assert injected.metrics() == plain.metrics()
 
 
-@pytest.mark.parametrize("method", method_names())
+@pytest.mark.parametrize("method", quick_but_the_newer(method_names()))
 @pytest.mark.parametrize("benchmark", BENCHMARKS)
 def test_every_method_runs_on_every_benchmark(method, benchmark):
     folder, plain = run(method, benchmark, tasks=4), run("none", benchmark, tasks=4)
@@ -247,7 +248,7 @@ def test_compiled_equals_eager_across_interventions(method, device):
         torch.testing.assert_close(ours[name], theirs[name], rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("method", method_names())
+@pytest.mark.parametrize("method", quick_but_the_newer(method_names()))
 def test_resuming_is_exact(method, device, monkeypatch):
     def start(**more):
         return run(method, change="pixels", device=device, **more)

@@ -5,7 +5,7 @@ import copy
 import numpy as np
 import pytest
 import torch
-from helpers import TOY, advance, differing, make, refused, tensors, train
+from helpers import TOY, advance, differing, make, refused, saved, tensors, train
 from torch import nn
 
 import zoo
@@ -234,3 +234,14 @@ def test_what_is_left_or_frozen_stays_and_a_layer_of_zeros_can_learn(name):
     changed = differing(before, tensors(model))
     assert "0.weight" in changed and changed <= {"0.weight", "5.weight", "7.weight", "7.bias"}
     assert model[5].weight.isfinite().all() and model[5].weight.all()
+
+
+@pytest.mark.parametrize(
+    ("name", "state"),
+    [("nap", "sizes"), ("parseval", "squared_gains"), ("weight-clip", "bounds")],
+)
+def test_a_branch_takes_its_scale_from_the_initial_weights_of_its_source(name, state):
+    source = train(steps=20, layer_norm=True, learning_rate=0.05, seed=2)
+    runs = zoo.train(name, TOY, source=source, steps=22, seed=3), train(name, steps=12, seed=2)
+    branch, own = (tensors(saved(run)["agent"]["methods"][0][state]) for run in runs)
+    assert own and not differing(branch, own)

@@ -109,7 +109,9 @@ def test_one_of_several_classes_can_be_named():
     ] and zoo.evaluate(run)
 
 
-@pytest.mark.parametrize("agent", ["r3-init", "r3-new", "sr-sac", "redo", "injection-both"])
+@pytest.mark.parametrize(
+    "agent", ["r3-init", "r3-new", "sr-sac", "redo", "injection-both", "fire", "regrama"]
+)
 def test_a_branch_of_sac_equals_the_method_trained_from_the_start(agent):
     source = train("sac", steps=20, hidden_layers=3, seed=2)
     before = weights(source)

@@ -253,4 +253,5 @@ def last_layer(group: Group, network: str) -> pd.DataFrame | None:
     table, x = pd.concat(tables, names=["seed"]).reset_index("seed"), group.first.kind.x
     table = table[table["network"].str.startswith(network) & table["gradient_norm"].notna()]
     table = table[table["layer"] == table.groupby(["seed", x])["layer"].transform("max")]
-    return table.groupby([x, "seed"])[list(MEASURES)].mean().unstack() if len(table) else None
+    table = table.reindex(columns=[x, "seed", *MEASURES])  # A stored run may lack a measure.
+    return table.groupby([x, "seed"]).mean().unstack() if len(table) else None
