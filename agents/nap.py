@@ -38,9 +38,9 @@ class NaP(Method):
     settings: Settings
 
     def setup(self) -> None:
-        network = self.chosen[0].network
-        if not (network.architecture or network.layers[0].norm_parameters):
-            raise ValueError(NEEDS_NORM)
+        for part in self.chosen:
+            if not (part.network.architecture or part.network.layers[0].norm_parameters):
+                raise ValueError(NEEDS_NORM)
         self.sizes = {
             part.name: [size(part.network.twin(x, part.initial)) for x in self.treats(part)]
             for part in self.chosen

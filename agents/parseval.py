@@ -1,7 +1,7 @@
 """Parseval regularisation (Chung et al., 2024): keep the weight matrices orthogonal.
 
-Each loss gains strength · Σ (64 / units)² ‖W Wᵀ − s I‖², over all layers but the outputs. s is the
-mean squared singular value of the initial W.
+Each loss gains strength · Σ (64 / units)² ‖W Wᵀ − s I‖², over all layers but the outputs. s is
+the mean squared singular value of the initial W.
 """
 
 from dataclasses import dataclass

@@ -1,6 +1,6 @@
 """ReGraMa (Liu et al., 2025): ReDo, for the units that get next to no gradient.
 
-A unit's score is the mean |gradient| of its incoming weights, divided by its layer's mean of those.
+A unit's score is the mean |gradient| of its incoming weights, over its layer's mean of those.
 """
 
 from dataclasses import dataclass
