@@ -36,7 +36,7 @@ TINY = {
     "device": "cpu",
 }
 # Settings under which each method acts within a few updates.
-BUSY = {"period": 12, "threshold": 0.5, "replacement_rate": 0.02, "maturity": 3}
+BUSY = {"period": 12, "threshold": 0.5, "replacement_rate": 0.02, "maturity": 3, "kappa": 0.5}
 OF_ANY_INTERVENTION = {"methods/0/reset_generator", "methods/0/last_intervention"}
 
 
@@ -51,6 +51,12 @@ def every_agent(*quick):
     return [
         name if name in quick else pytest.param(name, marks=pytest.mark.slow) for name in AGENTS
     ]
+
+
+def quick_but_the_newer(names):
+    """As test parameters. In `make test`, test_newer_methods.py stands in for these six."""
+    newer = "fire", "nap", "regrama", "spectral", "parseval", "weight-clip"
+    return [pytest.param(x, marks=pytest.mark.slow) if x in newer else x for x in names]
 
 
 def feed(agent, count=100):

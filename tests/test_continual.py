@@ -14,6 +14,7 @@ from helpers import (
     differing,
     flags,
     images,
+    quick_but_the_newer,
     refused,
     rows,
     saved,
@@ -39,6 +40,7 @@ BENCHMARKS = packaged_names("benchmarks")
 TINY = {"tasks": 3, "epochs": 2, "train_size": 21, "batch_size": 8, "hidden_units": 12}
 TINY |= {"classes_per_task": 2, "device": "cpu", "data": "images.npz"}
 BUSY = {"redo": {"threshold": 0.9}, "cbp": {"replacement_rate": 0.05, "maturity": 1}}
+BUSY |= {"regrama": {"threshold": 0.9}, "weight-clip": {"kappa": 0.5}}
 
 
 @pytest.fixture(autouse=True)
@@ -213,7 +215,7 @@ def test_injection_keeps_the_loss_under_dropout():
     assert injected.metrics() == plain.metrics()
 
 
-@pytest.mark.parametrize("method", method_names())
+@pytest.mark.parametrize("method", quick_but_the_newer(method_names()))
 @pytest.mark.parametrize("benchmark", BENCHMARKS)
 def test_every_method_runs_on_every_benchmark(method, benchmark):
     folder, plain = run(method, benchmark, tasks=4), run("none", benchmark, tasks=4)
@@ -226,10 +228,8 @@ def test_every_method_runs_on_every_benchmark(method, benchmark):
     when = {
         "injection": "3",
         "cbp": "1234",
-        "none": "",
-        "adalin": "",
-        "l2-init": "",
-        "wasserstein": "",
+        **dict.fromkeys(["none", "adalin", "l2-init", "wasserstein"], ""),
+        **dict.fromkeys(["nap", "spectral", "parseval", "weight-clip"], ""),
     }
     assert [row["task"] for row in rows(folder, "interventions")] == list(when.get(method, "234"))
     if method not in when or method == "injection":
@@ -248,7 +248,7 @@ def test_compiled_equals_eager_across_interventions(method, device):
         torch.testing.assert_close(ours[name], theirs[name], rtol=1e-3, atol=1e-3)
 
 
-@pytest.mark.parametrize("method", method_names())
+@pytest.mark.parametrize("method", quick_but_the_newer(method_names()))
 def test_resuming_is_exact(method, device, monkeypatch):
     def start(**more):
         return run(method, change="pixels", device=device, **more)
