@@ -1,17 +1,16 @@
-# As permuted-pendulum, on a MuJoCo body. The short horizon keeps the values sound.
+# As permuted-pendulum, on a MuJoCo body. An action lasts eight times as long as usual, and that
+# short horizon keeps the values sound.
 env: cartpole-swingup
 family: small
 common:
-  action_repeat: 8
-  task_steps: 40_000
-  steps: 800_000
-  warmup_steps: 4_000
-  eval_every: 200_000
-  log_every: 4_000
+  env_kwargs: {environment_kwargs: {control_timestep: 0.08}}
+  task_steps: 5_000
+  steps: 100_000
+  warmup_steps: 500
   replay_ratio: 3
   discount: 0.9
   target_retention: 0.98
-  initial_temperature: 0.8
+  initial_temperature: 0.1
   task_observations: permute
   task_actions: permute
   task_keeps_heads: false
