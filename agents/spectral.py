@@ -41,7 +41,7 @@ class Spectral(Method):
 
     @torch.no_grad()
     def first_vector(self, layer: Layer) -> Tensor:
-        u = torch.randn(*layer.stack, layer.units, 1, generator=self.reset_generator)
+        u: Tensor = torch.randn(*layer.stack, layer.units, 1, generator=self.reset_generator)
         u = (u / u.norm(dim=-2, keepdim=True)).to(layer.weight.device)
         for _ in range(FIRST_ITERATIONS):
             power_iteration(layer, u)

@@ -22,6 +22,7 @@ from helpers import (
     every_agent,
     flags,
     process,
+    quick_but_the_newer,
     rows,
     saved,
     train,
@@ -42,7 +43,7 @@ def assert_same_curves(first, second):
     assert all(ours[tag] == theirs[tag] for tag in ours if not tag.startswith("speed"))
 
 
-@pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.parametrize("agent", quick_but_the_newer(AGENTS))
 def test_resuming_is_exact_in_mid_step_after_interventions_and_with_a_wrapped_buffer(
     agent, device, monkeypatch
 ):
