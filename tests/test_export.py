@@ -1,5 +1,6 @@
 """An agent as one file that stands alone."""
 
+import argparse
 import ast
 import dataclasses
 import functools
@@ -70,6 +71,31 @@ class Jolt(Periodic):
             layer.bias[mask] += self.settings.size * self.rng.normal()
         self.change_settings(learning_rate=1e-3 / self.updates)
 '''
+WIDE = """
+from zoo.agents.r3 import R3Init
+
+RULES = []
+
+
+@RULES.append
+def halve(weights):
+    def cast(x, kind):
+        assert x is not None
+        return kind(x)
+
+    weights.mul_(cast("0.5", float))
+
+
+class Wide(R3Init):
+    def treats(self, part):
+        return part.network.features(2)
+
+    def reset(self, part):
+        for rule in RULES:
+            rule(next(part.network.parameters()))
+        self.change_settings(weight_decay=0.1)
+        return super().reset(part)
+"""
 exported = functools.cache(single_file.exported)
 
 
@@ -113,11 +139,13 @@ def test_r3_is_short_with_its_mathematics_first_and_the_compiler_last():
         assert ends[name] <= 400
     assert ends["Compiler"] == max(ends.values())
     assert not re.search(r"(?i)adalin|architecture|classifier|convolution|penalty", text)
+    assert not re.search(r'factor\b|"seen"', text)
 
 
 def test_each_replacement_still_finds_its_text():
     files = [*(ROOT / "agents").rglob("*.py"), *(ROOT / "zoo/export").glob("[acs]*.py")]
     text = "".join(path.read_text() for path in files)
+    text += "".join(new for feature in features.FEATURES for new in feature.known.values())
     assert not [old for feature in features.FEATURES for old in feature.known if old not in text]
 
 
@@ -180,6 +208,26 @@ def test_a_users_method_is_exported_with_what_it_uses(agent):
 def test_a_method_that_cannot_stand_alone_is_refused(line, message):
     Path("jolt.py").write_text(f"{MINE}\n{line}\n")
     assert message in refused("export", "jolt.py", "-o", "out.py")
+
+
+@pytest.mark.slow
+def test_a_users_code_keeps_its_meaning():
+    Path("wide.py").write_text(WIDE)
+    cli("export", "wide.py", "-o", "out.py")
+    assert_same_agent("out.py", "wide.py")
+    assert "assert x is not None" in Path("out.py").read_text()
+
+
+def test_an_export_never_replaces_its_source():
+    Path("jolt.py").write_text(MINE)
+    assert "source" in refused("export", "sac+jolt.py", "-o", "jolt.py", "--force")
+    assert Path("jolt.py").read_text() == MINE
+
+
+def test_a_setting_that_would_do_nothing_is_refused():
+    assert "no setting 'layers'" in refused("export", "redo", "--with", "layers", "-o", "out.py")
+    with pytest.raises(TypeError, match="activation"):
+        catalog.find(export("r3-init")).learner.Settings(activation="tanh")
 
 
 def test_senseless_pairs_and_architectures_are_refused():
@@ -279,6 +327,32 @@ def test_the_script_refuses_a_bad_value(flag, monkeypatch, capsys):
     with pytest.raises(SystemExit):
         script(export("r3-init"), flag, monkeypatch)
     assert f"argument {flag.split()[0]}" in capsys.readouterr().err
+
+
+def with_settings(*lines):
+    first = "        beta: NonNegative"
+    return edit(export("r3-init"), first, "".join(f"        {x}\n" for x in lines) + first)
+
+
+def test_the_script_reads_the_settings_that_a_user_adds(monkeypatch, capsys):
+    path = with_settings(
+        'cap: float | None = setting(None, "in % of the norm")',
+        'tag: str = "1e3"',
+        "names: tuple[str, ...] = ()",
+        "sizes: list[int] = field(default_factory=list)",
+    )
+    edit(path, "    env = make_env(", "    sys.exit(repr(s))\n    env = make_env(")
+    with pytest.raises(SystemExit) as stop:
+        script(path, "--cap 2 --names ('Q',)", monkeypatch)
+    assert "cap=2, tag='1e3', names=('Q',), sizes=[]" in stop.value.code
+    with pytest.raises(SystemExit):
+        script(path, "--help", monkeypatch)
+    assert "in % of the norm" in capsys.readouterr().out
+
+
+def test_the_script_refuses_a_setting_with_the_name_of_its_own_flag(monkeypatch):
+    with pytest.raises(argparse.ArgumentError, match="--steps"):
+        script(with_settings("steps: int = 3"), "", monkeypatch)
 
 
 def test_the_scripts_help_explains_every_setting(monkeypatch, capsys):

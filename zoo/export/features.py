@@ -32,11 +32,12 @@ SETTINGS = {
         "activation adalin",
         "Activation",
         {
-            "activation: Activation": 'activation: Literal["relu"]',
+            "activation: Activation": f"{GONE}: Activation",
             "BASES.get(s.activation)": "torch.relu",
+            "activation_name = s.activation": 'activation_name = "relu"',
             's.activation == "crelu"': GONE,
             "self.outputs > self.units": GONE,
-            '"""CReLU\'s two halves are added."""': GONE,
+            "CReLU's two halves are added.": "For the zoo's measures. Each unit has one output.",
             "torch.unflatten(outputs, -1, (-1, self.units)).sum(-2)": "outputs",
         },
     ),
@@ -53,7 +54,7 @@ SETTINGS = {
     ),
     "final_learning_rate": named("final_learning_rate", "decay_updates"),
     "layers": Feature(
-        "layers",
+        f"layers {OWN_CODE}",  # A subclass may override `treats`.
         known={
             "layers: Count = setting(1,": f"{GONE} = (1,",
             "if any(self.treats(p) == p.network.features(self.settings.layers - 1)": (
@@ -90,12 +91,26 @@ HOOKS = [
         },
         plain="Network.forward",
     ),
-    Feature("counts", "Method.counts Combination.counts", {"self.methods.counts()": "{}"}),
+    Feature(
+        "counts",
+        "Method.counts Combination.counts",
+        {"self.methods.counts()": "{}  # more figures for the zoo's logs"},
+    ),
     Feature(f"InjectedHead {OWN_CODE}", "Method.reshape", {"method.reshape(": f"{GONE}("}),
     Feature(f"fresh {OWN_CODE}", known={"self.reference(part)": "part.initial"}),
 ]
 UNUSED = [
     Feature("", GONE),
+    # `Role`, which explains them, goes with the annotations.
+    Feature(
+        "",
+        known={
+            "*roles: Role) -> T:\n": (
+                '*roles):\n    """Only the zoo reads `roles`: a resume cannot change a "shape" or '
+                '"fixed" setting."""\n'
+            )
+        },
+    ),
     # Other networks and learners
     Feature(
         "ridge_reset",
@@ -175,7 +190,11 @@ FOR_OWN_CODE = [
     Feature(
         f"track final_learning_rate weight_decay {OWN_CODE}",
         "_written given offered Adam.settings",
-        {"self.offered.items()": "parameters"},
+        {
+            "self.offered.items()": "parameters",
+            "(s: AdamSettings, factor: float = 1.0)": "(s)",
+            "s.learning_rate * factor": "s.learning_rate",
+        },
     ),
     # Rarer kinds of state. A checkpoint refuses them.
     Feature(OWN_CODE, "_start Learner.modules deque OrderedDict", {"list() | deque()": "list()"}),
@@ -199,6 +218,7 @@ FOR_OWN_CODE = [
             ),
         },
     ),
+    Feature("watches", known={'unsaved = ("name", "seen")': 'unsaved = ("name",)'}),
     # What only forwards
     Feature(
         OWN_CODE,

@@ -118,7 +118,7 @@ def emptied(code: Code, node: Any) -> Edit | None:
 
 
 def untyped(code: Code, node: Any) -> Edit | None:
-    """Leaves out what is there for the type checker alone."""
+    """Leaves out the annotations, which may name what the file defines later."""
     parent = code.parents.get(node)
     match node:
         case ast.arg(annotation=ast.expr()):
@@ -131,6 +131,12 @@ def untyped(code: Code, node: Any) -> Edit | None:
                 return code.remove(node)
             end = code.data.index(b"=", code.span(node.annotation)[1])
             return Edit(code.span(node.target)[1], end, " ")
+    return None
+
+
+def unchecked(code: Code, node: Any) -> Edit | None:
+    """Leaves out what the zoo's own code has for the type checker alone."""
+    match node:
         case ast.Call(func=ast.Name(id="cast"), args=[_, value]):
             return code.replace(node, code.source(value))
         case ast.FunctionDef(body=[*_, ast.Return(ast.Constant(None)) as last]):

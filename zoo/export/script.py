@@ -10,6 +10,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from types import UnionType
 from typing import Annotated, Any, Literal, Union, cast, get_args, get_origin
 
 import numpy as np
@@ -70,14 +71,15 @@ def fits(value: Any, hint: Any) -> bool:
     origin, parts = get_origin(hint), get_args(hint)
     if origin is Annotated:
         return fits(value, parts[0]) and all(eval(f"{value} {bound}") for bound in parts[1:])
-    if origin is Union or origin is Literal:
-        return any(fits(value, x) if origin is Union else value == x for x in parts)
+    if origin in (Union, UnionType, Literal):
+        return any(value == x if origin is Literal else fits(value, x) for x in parts)
     return type(value) is (origin or hint) or (type(value), hint) == (int, float)
 
 
 def parsed(hint: Any, value: Any) -> Any:
-    with contextlib.suppress(ValueError, SyntaxError):
-        value = ast.literal_eval(value.capitalize())  # a number, true, false or none
+    if hint is not str:
+        with contextlib.suppress(ValueError, SyntaxError):  # Capitalised: true, false and none
+            value = ast.literal_eval(value.capitalize() if value.isalpha() else value)
     if not fits(value, hint):
         raise argparse.ArgumentTypeError(f"{value} does not fit {hint}".replace("typing.", ""))
     return value
@@ -103,11 +105,13 @@ def given_methods(kind: Any, flags: dict[str, Any]) -> Iterator[Any]:
 def main(kind: Any) -> None:
     parser = argparse.ArgumentParser(formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     parser.add_argument("env", nargs="?", default="Pendulum-v1", help="a Gymnasium id or DMC task")
-    fields = {x.name: x for s in (Run, kind.Settings) for x in dataclasses.fields(s) if x.init}
-    fields |= method_fields(kind)
-    for key, x in fields.items():
+    fields = [(x.name, x) for s in (Run, kind.Settings) for x in dataclasses.fields(s) if x.init]
+    fields += method_fields(kind).items()
+    for key, x in fields:
+        default = x.default_factory() if callable(x.default_factory) else x.default
         read, about = functools.partial(parsed, x.type), x.metadata.get("meaning", key)
-        parser.add_argument(f"--{key.replace('_', '-')}", type=read, default=x.default, help=about)
+        flag = f"--{key.replace('_', '-')}"
+        parser.add_argument(flag, type=read, default=default, help=about.replace("%", "%%"))
     flags = vars(parser.parse_args())
     s: Any
     run, s = (x(**{key: flags[key] for key in vars(x())}) for x in (Run, kind.Settings))

@@ -2,6 +2,7 @@
 
 import ast
 import collections
+import dataclasses
 import json
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from . import features, sources
 from .agent import SHARED, agent_class
 from .edits import Code, defined, identifiers
 from .merging import merge
-from .pruning import Without, returned, shake, untyped
+from .pruning import Without, returned, shake, unchecked, untyped
 
 HEADER = '''\
 # /// script
@@ -54,6 +55,9 @@ def exported(agent: str, keep: Collection[str] = ()) -> str:
             f"{agent} cannot be exported: a file holds SAC, its usual networks and any methods. "
             "Export it without your own learner or architecture, and edit the file."
         )
+    fields = (x for kind in recipe.methods.values() for x in dataclasses.fields(kind.Settings))
+    for key in {*keep} - SHARED - {x.name for x in fields}:
+        raise ZooError(f"{agent} has no setting {key!r}. Leave out --with {key}.")
     combined(kind(name=label) for label, kind in recipe.methods.items())
     users = [sources.users_file(path) for path in dict.fromkeys(recipe.files)]
     own, needed = [code for code, _ in users], [name for _, names in users for name in names]
@@ -82,13 +86,18 @@ def prune(
 ) -> None:
     """`methods` are the zoo's, and `own` a user's files, of which only whole definitions go."""
     roots = {agent, "main", *(f".{word}" for word in CALLED.split())}
+    # A decorator or an assignment may have an effect, though nothing names what it defines.
+    effects = (x for code in own for x in code.tree.body if getattr(x, "decorator_list", True))
+    roots |= {name for node in effects for name in defined(node)}
     shake(codes, roots, own)
     # A method of ours names its optional settings. It asks only for those that are SAC's.
     signs |= identifiers(*(x.tree for x in methods)) - (features.SETTINGS.keys() - SHARED)
     signs |= {features.OWN_CODE, *identifiers(*(x.tree for x in own))} if own else set()
+    # as in `change_settings(weight_decay=0.1)`
+    signs |= {x.arg for code in own for x in code.nodes if isinstance(x, ast.keyword) and x.arg}
     leave_out([code for code in codes if code not in own], signs)
     for code in codes:
-        code.rewrite(*[untyped] if code in own else [untyped, returned])
+        code.rewrite(*[untyped] if code in own else [untyped, unchecked, returned])
     shake(codes, roots, own)
     for base in () if own else features.MERGED.split():
         merge(codes, base)
@@ -148,6 +157,8 @@ def write_export(agent: str, path: Path, force: bool = False, keep: Collection[s
     text = exported(agent, keep)
     if path.suffix != ".py":
         raise ZooError(f"{path} must end in .py.")
+    if path.exists() and any(map(path.samefile, catalog.find(agent).files)):
+        raise ZooError(f"{path} is the source of your method. Choose another name.")
     if path.exists() and not force and path.read_bytes() != text.encode():
         raise ZooError(f"{path} is already there. Choose another name, or add --force.")
     path.parent.mkdir(parents=True, exist_ok=True)
