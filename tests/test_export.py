@@ -17,6 +17,7 @@ import torch
 from helpers import (
     ROOT,
     SMALL,
+    TOY,
     advance,
     assert_same_run,
     busy,
@@ -279,6 +280,14 @@ def test_an_export_trains_and_resumes_like_the_built_in_agent(agent):
             cli("inspect", run, "--out", out)
         for table in ("units.csv", "gradient_flow.csv"):
             assert Path("own", table).read_text() == Path("packaged", table).read_text()
+
+
+@pytest.mark.slow
+def test_an_export_branches_from_a_run_like_the_built_in_agent():
+    words = (TOY, "--from", train("sac", steps=20), "--steps", 40, "--set", "period=12")
+    for agent, out in ((export("r3-init"), "own"), ("r3-init", "packaged")):
+        cli("train", agent, *words, "--out", out)
+    assert_same_run(Path("own"), Path("packaged"))
 
 
 @pytest.mark.slow

@@ -117,6 +117,9 @@ UNUSED = [
         known={
             "layer.bias is not None": "True",
             "layer.bias is None": "False",
+            "    weights = weights[..., :-1]\n    layer.weight.copy_(weights": (
+                "layer.weight.copy_(weights[..., :-1]"
+            ),
             'getattr(layer, "stack", ())': "layer.stack",
         },
         plain="second_moment",
@@ -134,10 +137,10 @@ UNUSED = [
     ),
     Feature(
         "",
-        "find_parts _parts Learner.setup",
+        "find_parts _parts",
         {
             "[getattr(self, name) for name in self._parts]": "[self.actor, self.critic]",
-            "self.find_parts()\n        self.setup()": GONE,
+            "self.find_parts()\n        self.setup()": "self.setup()",
         },
     ),
     # Checks that are made on exporting, or that the export's compiler leaves to PyTorch

@@ -39,7 +39,7 @@ TITLED = ["zoo.agents.sac", "zoo.agents.nets.dense", "zoo.export.script", "zoo.e
 # What the zoo's runner, its measures and `zoo inspect` call, and what PyTorch does
 CALLED = (
     "Settings Methods name schedules parts probe probe_rows stored metrics counts notes prepare "
-    "update random_action act store state_dict load_state_dict layers stack record "
+    "setup update random_action act store state_dict load_state_dict layers stack record "
     "recording by_unit forward backward extra_repr"
 )
 
