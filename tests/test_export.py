@@ -257,6 +257,13 @@ def test_what_a_user_adds_is_saved_or_raises():
         agent.settings = dataclasses.replace(agent.settings, learning_rate=1.0)
 
 
+def test_a_combination_keeps_its_order_when_one_method_is_given():
+    kind = catalog.find(export("r3-init+l2-init")).learner
+    given = kind.Methods[0]()
+    agent = kind(3, 1, kind.Settings(compile=False, **SMALL), methods=[given])
+    assert agent.methods[0] is given and agent.methods[1].name == "l2-init"
+
+
 def test_the_class_takes_its_methods_settings_and_checks_them():
     kind = catalog.find(export("r3-init")).learner
     agent = feed(kind(3, 1, kind.Settings(beta=0.1, compile=False, **SMALL), seed=0, device="cpu"))

@@ -58,7 +58,8 @@ class Learner(Stateful):
         methods = list(methods)
         kinds = [kind for kind in self.Methods if kind not in map(type, methods)]
         own = [kind(s if isinstance(s, kind.Settings) else None) for kind in kinds]
-        self.methods = Combination(own + methods)
+        places = {kind: place - len(self.Methods) for place, kind in enumerate(self.Methods)}
+        self.methods = Combination(sorted(own + methods, key=lambda x: places.get(type(x), 0)))
         self.methods.check()
         self.build(observation_size, action_size, seeded(seed, 2))
         self.find_parts()

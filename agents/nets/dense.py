@@ -21,7 +21,7 @@ def fan_in_uniform(shape: tuple[int, ...], generator: torch.Generator) -> Tensor
 
 
 class Dense(Layer):
-    """activation(norm(x Wᵀ + b)). Without `settings` it is an output layer, which is linear."""
+    """activation(norm(x Wᵀ + b)). Without settings, it is an output layer, which is linear."""
 
     bias: Tensor
     unit_axis = -1
