@@ -252,7 +252,9 @@ COMBINED = Feature(
         "own = [kind(s if isinstance(s, kind.Settings) else None) for kind in kinds]": GONE,
         '"""They act in their order."""': GONE,
         "places = {kind: place - len(self.Methods) for": f"{GONE} = {{kind: place for",
-        "sorted(own + methods, key=lambda x: places.get(type(x), 0))": "kind(s) for kind in self.Methods",
+        "sorted(own + methods, key=lambda x: places.get(type(x), 0))": (
+            "kind(s) for kind in self.Methods"
+        ),
         "  # It holds these, and any that it is given.": "",
         ', name: str = "") -> None:\n        self.name: str =': f"):\n        {GONE} =",
     },
