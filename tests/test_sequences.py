@@ -384,3 +384,14 @@ def test_a_repeated_action_sums_its_rewards_and_steps_count_frames():
     assert steps[-1][3] and buffer["added"] == 70
     assert column(run, "returns", "step") == [102, 201, 210]
     assert column(run, "returns", "updates") == [31, 64, 67]
+
+
+@pytest.mark.parametrize(("field", "period"), [("size: int = 1", 4_000), ("period: int = 7", 7)])
+def test_a_users_method_has_the_sequences_period_unless_it_names_its_own(field, period):
+    Path("mine.py").write_text(
+        "from dataclasses import dataclass\nfrom zoo.agents.method import Periodic\n"
+        "class Mine(Periodic):\n    @dataclass(frozen=True, kw_only=True)\n"
+        f"    class Settings(Periodic.Settings):\n        {field}\n"
+        "    def reset(self, part): pass\n"
+    )
+    assert f"period: {period}\n" in cli("config", "mine.py", "drifting-pendulum")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ..agents.method import Periodic
 from ..envs import registry
 from ..errors import ZooError, explained, unknown
 from ..usercode import factory, origins
@@ -48,7 +49,8 @@ def packaged(files: list[Path], kind: type[Config], recipe: Recipe) -> Iterator[
         name = catalog.ancestor(part)
         sections += [(name, label)] if name else []
         # A default that a user's own class changes is a decision, which these files do not undo.
-        ours = defaults(kind.Learner.Settings) | settings_of(built_in(name or "sac")[1])
+        ours = defaults(kind.Learner.Settings) | settings_of(Periodic)
+        ours |= settings_of(built_in(name or "sac")[1])
         changed = {key for key, value in settings_of(part).items() if value != ours.get(key)}
         decided |= {name for key in changed for name in placed(key, label, schema)}
     for section, label in sections:
