@@ -1,11 +1,13 @@
 # Shared by the sequences that take a minute or two.
 common:
+  device: cpu
   hidden_units: 64
   hidden_layers: 2
   batch_size: 64
   learning_rate: 1.0e-3
   adam_eps: 1.0e-8
   replay_ratio: 4
+  action_repeat: 1
   eval_every: 10_000
   eval_episodes: 2
   measured_interventions: 0

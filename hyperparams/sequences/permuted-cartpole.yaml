@@ -5,9 +5,10 @@ family: small
 common:
   env_kwargs: {environment_kwargs: {control_timestep: 0.08}}
   task_steps: 5_000
-  steps: 100_000
+  steps: 75_000
   warmup_steps: 500
   replay_ratio: 3
+  learning_rate: 3.0e-3
   discount: 0.9
   target_retention: 0.98
   initial_temperature: 0.1
