@@ -36,6 +36,16 @@ AGENTS = {
     "weight-clip": Entry("weight_clip", "WeightClip", "clips the weights after each update"),
 }
 
+# Learners that take the place of SAC, as in `simba+redo`
+BASELINES = {
+    "droq": Entry("droq", "DroQ", "critics with dropout and layer norm, at a high replay ratio"),
+    "redq": Entry("redq", "REDQ", "ten critics, two of which are drawn for each target"),
+    "crossq": Entry("crossq", "CrossQ", "batch renormalisation, and no target networks"),
+    "simba": Entry("simba", "SimBa", "residual networks on normalised observations"),
+    "simba-v2": Entry("simba_v2", "SimbaV2", "the same on a sphere, with a categorical critic"),
+    "bro": Entry("bro", "BRO", "residual quantile critics, an optimistic actor, and resets"),
+}
+
 # What `zoo continual` calls the agents whose own names speak of SAC or of its networks.
 METHOD_NAMES = {
     "sac": "none",

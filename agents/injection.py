@@ -33,7 +33,9 @@ class InjectedHead(nn.Module):
 
 def head_of(network: Network) -> Network:
     modules: list[nn.Module] = list(network)
-    return Network(*modules[modules.index(network.layers[-2]) :])
+    [last] = network.features()
+    start = next(index for index, x in enumerate(modules) if last in x.modules())
+    return Network(*modules[start:])
 
 
 def inject(part: Part, draw: Network) -> None:

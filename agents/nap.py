@@ -39,7 +39,7 @@ class NaP(Method):
 
     def setup(self) -> None:
         for part in self.chosen:
-            if not (part.network.architecture or part.network.layers[0].norm_parameters):
+            if not (part.network.architecture or self.treats(part)[0].norm_parameters):
                 raise ValueError(NEEDS_NORM)
         self.sizes = {
             part.name: [size(part.network.twin(x, part.initial)) for x in self.treats(part)]

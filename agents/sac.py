@@ -52,7 +52,7 @@ class SAC(Learner):
         entropy_per_action: float = setting(-0.5, "the target entropy ÷ the action size")
 
     settings: Settings
-    unsaved = ("indices", "noise")
+    unsaved: tuple[str, ...] = ("indices", "noise")
 
     def learn(self) -> None:
         """The critics, their targets, the actor and the temperature, in that order."""

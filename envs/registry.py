@@ -53,6 +53,11 @@ def canonical(name: str) -> str | None:
     return None
 
 
+def is_control(name: str) -> bool:
+    """For a canonical name. Listing the tasks loads the simulators, so that comes last."""
+    return ":" not in name and "-" in name and name not in gym.registry and name in control_tasks()
+
+
 def is_gymnasium_mujoco(name: str) -> bool:
     spec = gym.registry.get(name)
     return spec is not None and str(spec.entry_point).startswith("gymnasium.envs.mujoco")

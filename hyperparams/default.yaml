@@ -42,3 +42,53 @@ injection-actor: &injection # Table 5
   replay_ratio: 16
 injection-critic: *injection
 injection-both: *injection
+
+# The baselines, as in their authors' code. families/control.yaml has what differs on DeepMind Control.
+redq: &redq
+  replay_ratio: 20
+  actor_delay: 20
+  warmup_steps: 5_000
+  adam_eps: 1.0e-8
+droq: *redq
+
+crossq:
+  replay_ratio: 1
+  actor_delay: 3
+  warmup_steps: 5_000
+  hidden_units: 2048
+  actor_units: 256
+  learning_rate: 1.0e-3
+  adam_beta1: 0.5
+  adam_eps: 1.0e-8
+
+simba:
+  replay_ratio: 2
+  warmup_steps: 5_000
+  hidden_units: 512
+  hidden_layers: 2
+  actor_units: 128
+  learning_rate: 1.0e-4
+  weight_decay: 1.0e-2
+  adam_eps: 1.0e-8
+  initial_temperature: 0.01
+
+simba-v2:
+  replay_ratio: 2
+  warmup_steps: 5_000
+  hidden_units: 512
+  hidden_layers: 2
+  actor_units: 128
+  learning_rate: 1.0e-4
+  final_learning_rate: 5.0e-5
+  adam_eps: 1.0e-8
+  initial_temperature: 0.01
+
+bro:
+  replay_ratio: 10
+  warmup_steps: 2_500
+  hidden_units: 512
+  hidden_layers: 2
+  actor_units: 256
+  batch_size: 128
+  weight_decay: 1.0e-4
+  adam_eps: 1.0e-8

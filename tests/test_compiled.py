@@ -26,6 +26,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import zoo
 from zoo.agents import fast
 from zoo.agents.compiler import graphs
+from zoo.agents.compiler.proof import is_rounding
 from zoo.agents.sac import SAC, squashed_gaussian
 
 
@@ -254,3 +255,15 @@ def test_bfloat16_gradients_stay_near_those_of_float32_on_trained_weights(device
     for name in ("actor", "critic"):
         exact, rounded = gradients["float32", name], gradients["bfloat16", name]
         assert 0 < (rounded - exact).norm() / exact.norm() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("count", "value", "accepted"),
+    [(2, -1, True), (3, -1, False), (1, -2, False), (1, "nan", False)],
+)
+def test_the_proof_forgives_only_a_few_steps_of_adam_that_went_the_other_way(
+    count, value, accepted
+):
+    start, right, found = torch.zeros(200), torch.ones(200), torch.ones(200)
+    found[:count] = float(value)
+    assert is_rounding(start, right, found, low_precision=False) == accepted

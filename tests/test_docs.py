@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from helpers import ROOT
 
-from zoo.agents import AGENTS
+from zoo.agents import AGENTS, BASELINES
 from zoo.config.defaults import defaults
 from zoo.reports.curves import read_curves
 
@@ -43,7 +43,8 @@ def test_the_examples_run(page, languages):
 def test_every_agent_and_setting_is_documented():
     text = "".join(page.read_text() for page in PAGES)
     settings = {key for agent in AGENTS for kind in (True, False) for key in defaults(agent, kind)}
-    assert not [name for name in [*AGENTS, *settings] if f"`{name}`" not in text]
+    settings |= {key for agent in BASELINES for key in defaults(agent, False)}
+    assert not [name for name in [*AGENTS, *BASELINES, *settings] if f"`{name}`" not in text]
 
 
 def test_the_results_page_has_the_figures_of_the_stored_tables():

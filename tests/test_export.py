@@ -33,7 +33,7 @@ from helpers import (
 )
 
 import zoo
-from zoo.agents import AGENTS
+from zoo.agents import AGENTS, BASELINES
 from zoo.config import catalog
 from zoo.errors import ZooError
 from zoo.export import features, single_file
@@ -128,7 +128,7 @@ def assert_same_agent(path, agent, **settings):
     own, packaged = (make(name, 27, **settings) for name in (path, agent))
     assert "zoo.agents" not in str(type(own).__mro__)
     # An export's one method shares the agent's settings, and so records all their changes too.
-    assert all("0/changed settings" in key for key in differing(tensors(own), tensors(packaged)))
+    assert not [x for x in differing(tensors(own), tensors(packaged)) if "0/changed set" not in x]
 
 
 def test_r3_is_short_with_its_mathematics_first_and_the_compiler_last():
@@ -395,3 +395,32 @@ def test_an_update_that_keeps_changing_is_followed_and_then_runs_uncompiled(monk
     with pytest.warns(UserWarning, match="runs uncompiled.*Recompile"):
         agent = make(path, 5, compile=True)
     assert not differing(tensors(agent), tensors(make(path, 5)))
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [
+        *("droq", "crossq+redo", "simba-v2+r3-init+l2-init", "bro+cbp"),
+        *map(slow, [*list(BASELINES)[1:], "simba+injection-both", "redq+r3-auto"]),
+    ],
+)
+def test_a_baseline_is_the_same_agent_when_exported(agent, monkeypatch):
+    path = export(agent)
+    assert_same_agent(path, agent, actor_units=12, bins=11, n_step=2, actor_delay=2)
+    assert_passes_ruff(path)
+    script(path, f"Pendulum-v1 {SHORT} --actor-units 12", monkeypatch)
+    assert list(Path("runs").glob("*/policy.pt"))
+
+
+def test_any_agent_is_exported_with_the_baselines_settings_on_request():
+    assert "n_step" not in exported("r3-init", ())
+    assert_same_agent(export("r3-init", "n_step"), "r3-init", n_step=3, critics=3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("agent", BASELINES)
+def test_an_exported_baseline_compiles(agent, recwarn):
+    settings = {"actor_units": 12, "bins": 11, "actor_delay": 2, "adam_eps": 1e-3}
+    fast, plain = (make(export(agent), 4, compile=x, **settings) for x in (True, False))
+    assert fast.compiler.compiled
+    assert fast.metrics() == pytest.approx(plain.metrics(), rel=1e-3, abs=1e-4)

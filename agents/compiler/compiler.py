@@ -19,6 +19,8 @@ class Compiler:
     def __init__(self, learner: Any) -> None:
         self.learner = learner
         self.compiled: CompiledMethod | None = None
+        self.phase = 0  # the learner's, for which that is
+        self.resting: dict[int, CompiledMethod | None] = {}  # those of its other phases
         self.retraced_at: int | None = None  # the learner's `updates` when its code last changed
         # A loop that calls `prepare` after any code of the user's has run may set this. An update
         # then skips the check of the code's values, unless the count of updates is one of them.
@@ -42,6 +44,9 @@ class Compiler:
             self.stop(f"on this {learner.device.type}, the compiled one gave another result")
 
     def prepare(self) -> None:
+        if self.learner.phase != self.phase:
+            self.resting[self.phase], self.phase = self.compiled, self.learner.phase
+            self.compiled = self.resting.pop(self.phase, None)
         self.check()
         if not self.compiled and self.learner.settings.compile:
             try:
@@ -54,9 +59,9 @@ class Compiler:
     def check(self, stale: bool = False) -> None:
         """Drop a compiled update that is `stale`, or whose code's values have changed."""
         if stale:
-            self.compiled = None
+            self.compiled, self.resting = None, {}
         if self.compiled and (name := self.compiled.changed()):
-            self.compiled = None
+            self.compiled, self.resting = None, {}
             if self.learner.updates in (0, self.retraced_at):
                 return
             if self.changed_lately:
@@ -72,6 +77,7 @@ class Compiler:
     def stop(self, reason: str) -> None:
         message = f"The update runs uncompiled, and slower: {reason}."
         code_changed, self.compiled, self.retraced_at = self.changed_lately, None, None
+        self.resting = {}
         self.learner.change_settings(compile=False)
         if self.on_fallback:
             self.on_fallback(message, code_changed)

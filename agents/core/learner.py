@@ -30,6 +30,7 @@ class Learner(Stateful):
     Settings: type[LearnerSettings] = LearnerSettings
     Methods: tuple[type[Method], ...] = ()  # It holds these, and any that it is given.
     settings: LearnerSettings
+    phase = 0  # Each kind of update is compiled by itself. `prepare` must follow a change.
     unsaved: tuple[str, ...] = ("seed", "observer", "compiler", "architecture", "_parts", "_start")
 
     def __init__(

@@ -28,6 +28,7 @@ class Dense(Layer):
     gains: tuple[float, ...] = GAINS  # The rows form as many heads, each an orthogonal matrix.
     like_torch = False  # whether the weights start as PyTorch's do instead, within ±1 / √inputs
     low_precision = False
+    is_head = False  # in a residual network, where other layers have no activation either
 
     def __init__(
         self, inputs: int, units: int, s: NetworkSettings | None, stack: tuple[int, ...] = ()
@@ -151,10 +152,12 @@ class TwoPieces(torch.autograd.Function):
         return None, to_rest.mT, gradient.mT @ torch.cat([x, rest], -1)
 
 
-def hidden_stack(inputs: int, s: NetworkSettings, stack: tuple[int, ...] = ()) -> list[Dense]:
-    layers = [Dense(inputs, s.hidden_units, s, stack)]
+def hidden_stack(
+    inputs: int, s: NetworkSettings, stack: tuple[int, ...] = (), kind: type[Dense] = Dense
+) -> list[Dense]:
+    layers = [kind(inputs, s.hidden_units, s, stack)]
     while len(layers) < s.hidden_layers:
-        layers.append(Dense(layers[-1].outputs, s.hidden_units, s, stack))
+        layers.append(kind(layers[-1].outputs, s.hidden_units, s, stack))
     return layers
 
 
@@ -165,7 +168,8 @@ def initialized(
     for layer in layers[1:-1]:
         layer.low_precision = s.precision == "bfloat16"
         if s.adalin_alpha == "network" and isinstance(layer.activation, AdaLin):
-            layer.activation.alpha = layers[0].get_parameter("activation.alpha")
+            first = next(x for x in layers if x.hidden)
+            layer.activation.alpha = first.get_parameter("activation.alpha")
     return Network(*modules).redraw(generator)
 
 

@@ -96,7 +96,7 @@ class Network(nn.Sequential):
     @property
     def heads(self) -> list[Layer]:
         """The output layers."""
-        return self.layers[-1:]
+        return [layer for layer in self.layers if not layer.hidden]
 
     @property
     def groups(self) -> list[Layer]:

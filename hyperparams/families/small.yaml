@@ -3,8 +3,10 @@ common:
   device: cpu
   hidden_units: 64
   hidden_layers: 2
+  actor_units: null
   batch_size: 64
   learning_rate: 1.0e-3
+  final_learning_rate: null
   adam_eps: 1.0e-8
   replay_ratio: 4
   action_repeat: 1

@@ -41,9 +41,9 @@ def packaged(files: list[Path], kind: type[Config], recipe: Recipe) -> Iterator[
     schema, contents = Schema(kind, recipe), [yamlfile.read(file) for file in files]
     sections, decided = [("common", "")], set()
     parts: list[tuple[str, Any]] = [
-        ("", recipe.learner),
         ("", recipe.architecture),
         *recipe.methods.items(),
+        ("", recipe.learner),  # last, so that a baseline keeps its replay ratio
     ]
     for label, part in (pair for pair in parts if pair[1]):
         name = catalog.ancestor(part)
@@ -80,7 +80,8 @@ def with_family(own: list[Path], family: str | None = None) -> list[Path]:
 def environment_files(env: str) -> list[Path]:
     own = [file for file in HYPERPARAMS.glob("*.yaml") if file.stem == env]
     family = "mujoco" if registry.is_gymnasium_mujoco(env) else None
-    return [HYPERPARAMS / "default.yaml", *with_family(own, family)]
+    control = with_family([], "control" if registry.is_control(env) else None)
+    return [HYPERPARAMS / "default.yaml", *control, *with_family(own, family)]
 
 
 def environment_name(env: str) -> str:

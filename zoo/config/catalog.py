@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
-from ..agents import AGENTS, ARCHITECTURES, METHOD_NAMES
+from ..agents import AGENTS, ARCHITECTURES, BASELINES, METHOD_NAMES
 from ..agents.classifier import Classifier
 from ..agents.core.learner import Learner
 from ..agents.method import Method, Periodic
+from ..agents.modern import ModernSAC
 from ..agents.sac import SAC
 from ..errors import ZooError
 from ..usercode import origins
@@ -94,6 +95,8 @@ def piece_of(choice: Choice, supervised: bool) -> Piece:
         kind = class_in(vars(module), path.resolve(), wanted)
     else:
         name, kind = built_in(text)
+        if supervised and name in BASELINES:
+            raise ZooError(f"{name} is an RL agent, and no method. `zoo list` shows the methods.")
         name = METHOD_NAMES.get(name, name) if supervised else name
         return Piece(name, name, built_in(name)[1])
     return Piece(name, label_of(name), usable(kind, supervised), code)
@@ -114,7 +117,7 @@ def find(agent: AgentChoice, supervised: bool = False) -> Recipe:
         if len(several) > 1:
             names = " and ".join(piece.label for piece in several)
             raise ZooError(f"{names} cannot be combined: a run has one {what}.")
-    learner = learners[0].kind if learners else Classifier if supervised else SAC
+    learner = learners[0].kind if learners else Classifier if supervised else ModernSAC
     if len(pieces) > 1 and not issubclass(learner, Learner):
         raise ZooError(
             f"{learners[0].label} stands alone, as an exported file does, and takes no other "
@@ -177,9 +180,8 @@ def usable(kind: Any, supervised: bool) -> Any:
 
 
 def ancestor(kind: type, exact: bool = False) -> str | None:
-    """The nearest of our methods or architectures that a class extends, by the class's name,
-    which an export keeps."""
-    entries = (AGENTS | ARCHITECTURES).items()
+    """The nearest of our classes that a class extends, by its name, which an export keeps."""
+    entries = (AGENTS | BASELINES | ARCHITECTURES).items()
     names = {entry.name.removesuffix("Method"): name for name, entry in entries if name != "sac"}
     bases = kind.__mro__[: 1 if exact else None]
     return next(filter(None, (names.get(x.__name__.removesuffix("Method")) for x in bases)), None)

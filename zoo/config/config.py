@@ -10,6 +10,7 @@ from ..agents import AGENTS
 from ..agents.classifier import Classifier
 from ..agents.core.settings import LearnerSettings, Role
 from ..agents.method import Method
+from ..agents.modern import MODERN_KEYS
 from ..agents.nets.architecture import unused_settings
 from ..agents.sac import SAC
 from ..envs.registry import Factory
@@ -46,6 +47,9 @@ class Schema:
         theirs = {key for own in (self.learner, *self.routes.values()) for key in own}
         if clash := theirs & {*self.run, *kind.name_keys}:
             raise ZooError(f"The agent's setting {min(clash)} is also the runner's. Rename it.")
+        of_methods = {key for own in self.routes.values() for key in own}
+        if clash := of_methods & {*MODERN_KEYS} & {*self.learner}:
+            raise ZooError(f"The method's setting {min(clash)} is also SAC's. Rename it.")
         self.taken = {*kind.name_keys, *self.run, *self.learner}
         usual = defaults(kind.Run) | usual | self.shared
         self.defaults = {key: value for key, value in usual.items() if key in self.taken}

@@ -4,7 +4,7 @@ import importlib.resources
 import textwrap
 from pathlib import Path
 
-from ..agents import AGENTS, ARCHITECTURES, METHOD_NAMES
+from ..agents import AGENTS, ARCHITECTURES, BASELINES, METHOD_NAMES
 
 HYPERPARAMS = Path(str(importlib.resources.files("zoo.hyperparams")))
 
@@ -24,11 +24,15 @@ def section(title: str, words: list[str]) -> str:
 
 
 def overview() -> str:
-    agents = [f"  {name:18}{entry.summary}" for name, entry in AGENTS.items()]
+    agents, baselines = (
+        [f"  {name:18}{entry.summary}" for name, entry in entries.items()]
+        for entries in (AGENTS, BASELINES)
+    )
     sections = [
         "\n".join(
             ["Agents (or your own .py file); join several with +, as in r3-init+l2-init", *agents]
         ),
+        "\n".join(["Baselines, which take any of those methods, as in simba+redo", *baselines]),
         section("Environments with their own settings", packaged_names())
         + "\n  Any other DeepMind Control task, or Gymnasium id with Box actions, works too.",
         section("Sequences of tasks, in the place of an environment", packaged_names("sequences")),

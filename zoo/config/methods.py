@@ -5,14 +5,14 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from ..agents import AGENTS, ARCHITECTURES, METHOD_NAMES
+from ..agents import AGENTS, ARCHITECTURES, BASELINES, METHOD_NAMES
 from ..agents.core.combination import Combination
 from ..agents.method import Method
 from ..errors import ZooError, unknown
 from .checking import checked, keys, with_role
 
 ALIASES = {alias: agent for agent, alias in METHOD_NAMES.items()} | {"r3": "r3-init"}
-BUILT_IN = *AGENTS, *ALIASES, *ARCHITECTURES
+BUILT_IN = *AGENTS, *BASELINES, *ALIASES, *ARCHITECTURES
 FILE = re.compile(r".*\.py(:\w+)?", re.DOTALL)
 Routes = Mapping[str, Collection[str]]  # each method's own settings, by its label
 
@@ -39,7 +39,7 @@ def split(name: str) -> list[str]:
 def built_in(name: str) -> tuple[str, Any]:
     """A method's own name and its class. `sac` and `none` stand for no method."""
     own = ALIASES.get(loosely(name), loosely(name))
-    if not (entry := AGENTS.get(own) or ARCHITECTURES.get(own)):
+    if not (entry := (AGENTS | BASELINES | ARCHITECTURES).get(own)):
         raise unknown("agent or method", name, BUILT_IN, "`zoo list` shows all.")
     module = importlib.import_module(f"zoo.agents.{entry.module}")
     return own, None if own == "sac" else getattr(module, entry.name)

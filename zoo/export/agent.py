@@ -13,7 +13,7 @@ from .merging import classes, rename
 
 SHARED = {field.name for field in dataclasses.fields(SAC.Settings)}
 AGENT = """\
-class {name}(SAC):
+class {name}({learner}):
     Methods = ({methods},)
 """
 SETTINGS = """
@@ -25,29 +25,33 @@ BOTH = '''"""The method's and SAC's, side by side."""
 
         def __post_init__(self):
             {method}.Settings.__post_init__(self)
-            SAC.Settings.__post_init__(self)'''
+            {learner}.Settings.__post_init__(self)'''
 
 
-def agent_class(methods: dict[str, type[Method]], codes: list[Code]) -> tuple[str, str]:
+def agent_class(
+    learner: str, methods: dict[str, type[Method]], codes: list[Code]
+) -> tuple[str, str]:
     """Its name and its source. The methods' classes in `codes` make room for that name."""
     if not methods:
-        return "SAC", ""
+        return learner, ""
     for kind in methods.values():
         explain(kind, codes)
     names = [labelled(kind, label, codes) for label, kind in methods.items()]
     name = "".join(name.removesuffix("Method") for name in names)
     name += "SAC" * (name == "AdaLin")  # That is the activation's name.
-    text = AGENT.format(name=name, methods=", ".join(names))
+    name = name if learner.endswith("SAC") else learner + name
+    text = AGENT.format(name=name, learner=learner, methods=", ".join(names))
     if len(names) == 1:
-        bases = f"{names[0]}.Settings, SAC.Settings"
-        return name, text + SETTINGS.format(bases=bases, body=BOTH.format(method=names[0]))
+        bases = f"{names[0]}.Settings, {learner}.Settings"
+        body = BOTH.format(method=names[0], learner=learner)
+        return name, text + SETTINGS.format(bases=bases, body=body)
     fields = (x for kind in methods.values() for x in dataclasses.fields(kind.Settings))
     changed = {x.name: x.default for x in fields if x.name in SHARED}
     lines = [
         f"{key}: {annotation(key, codes)} = {declared(repr(value), SAC.Settings, key)}"
         for key, value in changed.items()
     ]
-    own = SETTINGS.format(bases="SAC.Settings", body="\n        ".join(lines))
+    own = SETTINGS.format(bases=f"{learner}.Settings", body="\n        ".join(lines))
     return name, text + own * bool(lines)
 
 

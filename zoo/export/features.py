@@ -81,9 +81,9 @@ HOOKS = [
     Feature("", known={"type(method).after_update is not Method.after_update": "True"}),
     named("notes", "activation_name"),
     named("watches", "watched Learner.step", {"r.step()": "r.learn()", "self.seen: ": f"{GONE}: "}),
-    Feature("", plain="Part.watched"),
+    Feature("Residual", plain="Part.watched"),
     Feature(
-        "",
+        "Residual",  # Its `forward` does not see each layer.
         known={
             "architecture = False": (
                 f"watched = None  # in an update, each layer's input and output\n    {GONE}"
@@ -259,6 +259,8 @@ COMBINED = Feature(
         ', name: str = "") -> None:\n        self.name: str =': f"):\n        {GONE} =",
     },
 )
+# The signs of an export with modern.py
+FOR_MODERN = f"{OWN_CODE} notes ridge_reset adalin layer_norm weight_decay final_learning_rate"
 FEATURES = [*SETTINGS.values(), *HOOKS, *UNUSED, *FOR_OWN_CODE, COMBINED]
 # Each joins its subclass, where it has only one.
 MERGED = "NetworkSettings AdamSettings LearnerSettings Layer Method Periodic Learner"

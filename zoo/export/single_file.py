@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Collection
 from pathlib import Path
 
-from ..agents.sac import SAC
+from ..agents.modern import MODERN_KEYS, ModernSAC
 from ..config import catalog
 from ..config.methods import combined
 from ..errors import ZooError, unknown
@@ -33,6 +33,8 @@ DEPENDENCIES = ["torch>=2.11", "numpy>=2", "gymnasium>=1.2"]
 # The file's order: these, the methods, the learner, all that is not named here, and the last
 FIRST = ["zoo.agents.core.settings", "zoo.agents.core.stateful", "zoo.agents.method"]
 LEARNER = ["zoo.agents.core.learner", "zoo.agents.sac"]
+# What modern.py needs. These extend classes of the others, and so come after them.
+EXTENSIONS = [f"zoo.agents.{x}" for x in ("core.values", "core.experience", "nets.modes")]
 LAST = ["zoo.export.script", "zoo.agents.compiler.backends", "zoo.export.compiler"]
 # These keep their headings, as the methods do.
 TITLED = ["zoo.agents.sac", "zoo.agents.nets.dense", "zoo.export.script", "zoo.export.compiler"]
@@ -40,23 +42,25 @@ TITLED = ["zoo.agents.sac", "zoo.agents.nets.dense", "zoo.export.script", "zoo.e
 CALLED = (
     "Settings Methods name schedules parts probe probe_rows stored metrics counts notes prepare "
     "setup update random_action act store state_dict load_state_dict layers stack record "
-    "recording by_unit forward backward extra_repr"
+    "episode_ended recording by_unit forward backward extra_repr"
 )
 
 
 def exported(agent: str, keep: Collection[str] = ()) -> str:
     """`keep` names settings that would otherwise be left out, as they are off by default."""
-    for key in {*keep} - {*features.SETTINGS}:
-        hint = f"Choose from {', '.join(features.SETTINGS)}. The others are always there."
-        raise unknown("optional setting", key, features.SETTINGS, hint)
+    optional = [*features.SETTINGS, *MODERN_KEYS]
+    for key in {*keep} - {*optional}:
+        hint = f"Choose from {', '.join(optional)}. The others are always there."
+        raise unknown("optional setting", key, optional, hint)
     recipe = catalog.find(agent)
-    if recipe.learner is not SAC or recipe.architecture:
+    if not recipe.learner.__module__.startswith("zoo.agents.") or recipe.architecture:
         raise ZooError(
-            f"{agent} cannot be exported: a file holds SAC, its usual networks and any methods. "
-            "Export it without your own learner or architecture, and edit the file."
+            f"{agent} cannot be exported: a file holds SAC or a baseline, its usual networks and "
+            "any methods. Export it without your own learner or architecture, and edit the file."
         )
+    later = later_modules(recipe.learner, keep)
     fields = (x for kind in recipe.methods.values() for x in dataclasses.fields(kind.Settings))
-    for key in {*keep} - SHARED - {x.name for x in fields}:
+    for key in {*keep} - {*SHARED, *MODERN_KEYS} - {x.name for x in fields}:
         raise ZooError(f"{agent} has no setting {key!r}. Leave out --with {key}.")
     combined(kind(name=label) for label, kind in recipe.methods.items())
     users = [sources.users_file(path) for path in dict.fromkeys(recipe.files)]
@@ -64,21 +68,36 @@ def exported(agent: str, keep: Collection[str] = ()) -> str:
     dependencies = DEPENDENCIES + [name for code in own for name in sources.requirements(code)]
     bases = (x.__module__ for kind in recipe.methods.values() for x in reversed(kind.__mro__))
     homes = [x for x in dict.fromkeys(bases) if x.startswith("zoo.agents.") and x not in FIRST]
-    ours = sources.gather([*homes, *reversed(LEARNER), *needed, *FIRST, *LAST], {})
+    ours = sources.gather([*homes, *reversed(LEARNER), *needed, *FIRST, *LAST, *later], {})
     imports = [line for code in [*ours.values(), *own] for line in sources.take_imports(code)]
 
-    first, methods, learner, last = ([*map(ours.pop, x)] for x in (FIRST, homes, LEARNER, LAST))
-    name, text = agent_class(recipe.methods, [*methods, *own])
-    codes = [*first, *methods, *own, *learner, Code("", text), *ours.values(), *last]
+    groups = FIRST, homes, LEARNER, later, LAST
+    first, methods, learner, extensions, last = ([*map(ours.pop, x)] for x in groups)
+    base = recipe.learner.__name__ if later else "SAC"
+    name, text = agent_class(base, recipe.methods, [*methods, *own])
+    rest, joined = list(ours.values()), Code("", text)
+    rest = [*rest, *extensions, joined] if later else [joined, *rest]
+    codes = [*first, *methods, *own, *learner, *rest, *last]
     signs = {*keep, features.SEVERAL} if len(recipe.methods) > 1 else {*keep}
+    if later:
+        signs |= {*features.FOR_MODERN.split(), *identifiers(extensions[-1].tree)}
+        signs |= {"Residual"} if "Block" in signs else set()
     prune(codes, name, methods, own, signs)
 
     label = catalog.short_name(recipe.name)
     about = f"The agent {label}, from Plasticity Zoo (MIT licence). `train` shows its use."
     header = HEADER.format(dependencies=json.dumps(dependencies), about=textwrap.fill(about, 94))
-    body = (section(x, x in methods or x in own or x.name in TITLED) for x in codes)
+    body = (section(x, x in (*methods, *own, *extensions) or x.name in TITLED) for x in codes)
     end = f'if __name__ == "__main__":\n    main({name})\n'
     return formatted("\n".join([header, *imports, "", *body, end]), label)
+
+
+def later_modules(learner: type, keep: Collection[str]) -> list[str]:
+    """Those of a learner that is more than sac.py, in the order in which they can run."""
+    if learner is ModernSAC and not {*keep} & {*MODERN_KEYS}:
+        return []
+    own = [x.__module__ for x in reversed(learner.__mro__) if issubclass(x, ModernSAC)]
+    return [*EXTENSIONS, *["zoo.agents.nets.residual"] * (learner is not ModernSAC), *own]
 
 
 def prune(
@@ -99,7 +118,7 @@ def prune(
     for code in codes:
         code.rewrite(*[untyped] if code in own else [untyped, unchecked, returned])
     shake(codes, roots, own)
-    for base in () if own else features.MERGED.split():
+    for base in () if features.OWN_CODE in signs else features.MERGED.split():
         merge(codes, base)
     shake(codes, roots, own)
     refuse_clashes(codes)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from ..agents import AGENTS
+from ..agents import AGENTS, BASELINES
 from ..config.defaults import defaults
 from ..config.settings import INCIDENTAL_KEYS
 from ..errors import ZooError
@@ -19,6 +19,7 @@ LABEL = "report_label"  # A report's own curves.csv has it, and leaves nothing t
 def known_settings() -> set[str]:
     every = {name: defaults(name, False) | defaults(name, True) for name in AGENTS}
     declared = {key for values in every.values() for key in values} - {*INCIDENTAL_KEYS}
+    declared |= {key for name in BASELINES for key in defaults(name, False)} - {*INCIDENTAL_KEYS}
     declared |= {f"{name}.{key}" for name in AGENTS for key in every[name].keys() - every["sac"]}
     return declared | {"file", *ORIGIN_KEYS}
 

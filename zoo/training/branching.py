@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ..agents import BASELINES
 from ..agents.core.seeds import seeded
-from ..agents.sac import SAC
+from ..agents.modern import ModernSAC
 from ..config import catalog, hardware, yamlfile
 from ..config.assembly import train_config
 from ..config.catalog import AgentChoice
 from ..config.checking import keys, with_role
 from ..config.config import Config, TrainConfig
-from ..config.defaults import with_defaults, without_later_defaults
+from ..config.defaults import defaults, with_defaults, without_later_defaults
 from ..config.methods import split
 from ..config.settings import INCIDENTAL_KEYS, TrainSettings, digest
 from ..errors import ZooError
@@ -22,7 +23,8 @@ from .job import Job
 # All of a checkpoint's agent that is SAC's own, and no subclass's or method's
 SAC_STATE = (
     *("actor", "critic", "log_temperature", "temperature_optimizer", "buffer", "generator"),
-    *("updates", "latest", "action_size"),
+    *("updates", "latest", "action_size", "subset", "reward_unit", "observations", "returns"),
+    *("latest_return", "largest_return", "expected"),
 )
 
 
@@ -46,7 +48,10 @@ def branch_config(
     """A branch keeps its source's settings, but for those of the parts that it leaves behind."""
     state, values = source.of_an_agent().load(buffer=False), with_defaults(source.values)
     own = train_config(agent, env)
-    learner = own.schema.learner if keeps_learner(own, source) else keys(SAC.Settings)
+    for name in sorted({*split(own.agent)} ^ {*split(source.name)}):
+        if name in BASELINES:
+            raise ZooError(f"A branch keeps its source's networks, so both or neither are {name}.")
+    learner = own.schema.learner if keeps_learner(own, source) else keys(ModernSAC.Settings)
     shared = {*keys(TrainSettings), *learner} & own.schema.taken
     inherited = {key: value for key, value in source.values.items() if key in shared}
     for label in kept_labels(own, source):
@@ -63,8 +68,9 @@ def branch_config(
     if config.task != source.task:
         raise ZooError(f"{source.path} is a run on {source.task}, not on {config.task}.")
     chosen = with_defaults(config.flat())
-    for key in with_role([SAC.Settings], "shape"):
-        if chosen[key] != values[key]:
+    usual = defaults("sac", False)  # A subclass of SAC has fewer settings.
+    for key in with_role([ModernSAC.Settings], "shape"):
+        if chosen.get(key, usual[key]) != values.get(key, usual[key]):
             raise ZooError(f"A branch keeps its source's networks, so {key} cannot change.")
     if config.run.task_steps and config.run.task_seed is None and config.run.seed != values["seed"]:
         config = config.changed(task_seed=values["seed"])  # The tasks go on as they began.

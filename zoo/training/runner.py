@@ -118,7 +118,12 @@ class Runner(Job):
 
     def end_episode(self) -> None:
         self.logs.scalars(self.step, "train", {"return": self.env.episode_return})
+        self.tell_of_end()
         self.instances.next_episode(self.step)
+
+    def tell_of_end(self) -> None:
+        if hasattr(self.agent, "episode_ended"):  # It is optional, as `reserve` is.
+            self.agent.episode_ended()
 
     @property
     def acts_at_random(self) -> bool:

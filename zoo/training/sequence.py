@@ -47,6 +47,7 @@ class SequenceRunner(Runner):
         run, agent = self.config.run, self.agent
         self.instances.enter_task(task, self.step)
         self.task, self.updates_before, self.late_returns = task, agent.updates, []
+        self.tell_of_end()
         if not run.task_keeps_buffer:
             agent.buffer.added = 0
         if not run.task_keeps_temperature:
@@ -54,11 +55,7 @@ class SequenceRunner(Runner):
         if not run.task_keeps_heads:
             generator = seeded(run.seed, 9, task)
             for part in agent.parts:
-                outputs = [
-                    x for x in part.network.layers if not x.hidden
-                ]  # An injection has three.
-                heads = part.network.heads if part.network.architecture else outputs
-                reset_layers(part, heads, generator)
+                reset_layers(part, part.network.heads, generator)
 
     @property
     def acts_at_random(self) -> bool:
