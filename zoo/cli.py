@@ -228,11 +228,30 @@ def export(agent: str, out: Path, force: bool, keep: tuple[str, ...]) -> None:
     click.echo(f"Wrote {out}. Import it, run it as a script, or give it to `zoo train`.")
 
 
+many_options = options(
+    click.option("--on", type=click.Choice(["local", "slurm", "ray"]), default="local"),
+    set_option,
+    click.option("--option", "extra", multiple=True, metavar="KEY=VALUE", help="For Slurm or Ray."),
+)
+
+
+@main.command()
+@click.argument("agents", nargs=-1, metavar="[AGENT]...")
+@click.option("--quick", is_flag=True, help="Only the first seeds.")
+@many_options
+@click.option("--out", type=PATH, metavar="DIR", help="Default: runs/bench-VERSION.")
+def bench(
+    agents: tuple[str, ...], pairs: tuple[str, ...], extra: tuple[str, ...], **choices: Any
+) -> None:
+    """Score agents on the standard suite, beside the leaderboard. Run again to resume."""
+    from .leaderboard.bench import bench
+
+    bench(agents, given(pairs), options=given(extra), **choices)
+
+
 @main.command()
 @click.argument("experiment")
-@click.option("--on", type=click.Choice(["local", "slurm", "ray"]), default="local")
-@set_option
-@click.option("--option", "extra", multiple=True, metavar="KEY=VALUE", help="For Slurm or Ray.")
+@many_options
 @click.option("--dry-run", is_flag=True, help="Only list and count the runs.")
 @click.option("--out", type=PATH, metavar="DIR", help="Default: runs/EXPERIMENT.")
 def sweep(experiment: str, pairs: tuple[str, ...], extra: tuple[str, ...], **choices: Any) -> None:

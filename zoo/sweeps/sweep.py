@@ -64,6 +64,34 @@ def listing(runs: dict[Path, Config], states: dict[Path, str]) -> list[str]:
     return lines
 
 
+def counted(runs: dict[Path, Config], states: dict[Path, str]) -> str:
+    updates = sum(launch.planned_updates(config) for config in runs.values())
+    finished = [*states.values()].count("finished")
+    return f"{len(runs):,} runs with {updates:,} updates; {finished:,} are finished"
+
+
+def complete(
+    title: str, runs: dict[Path, Config], out: Path, on: str, options: dict[str, Any]
+) -> pool.Failures:
+    """Start or resume those of the runs, in folders below `out`, that are not finished."""
+    states = {path: status(path, config) for path, config in runs.items()}
+    orders = [
+        Order(config.flat(), path, str(path.relative_to(out)), resumes=True, codes=config.codes)
+        for path, config in runs.items()
+        if states[path] != "finished"
+    ]
+    carry_out = cluster.backend(on, options)
+    folder.check_free(out)
+    placement.check(orders, runs, on == "local")
+    Progress().say(f"{title}: {counted(runs, states)}. They are in {out}")
+    try:
+        return carry_out(orders, out) if orders else {}
+    except Interrupted as stop:
+        raise Interrupted(
+            f"{stop} The same command goes on from the checkpoints.", stop.signal
+        ) from None
+
+
 def sweep(
     name: str,
     overrides: dict[str, Any],
@@ -75,29 +103,11 @@ def sweep(
     plan = experiment.load(name, overrides)
     out = out or Path("runs", plan.name)
     runs = {out / path: config for path, config in plan.runs.items()}
-    states = {path: status(path, config) for path, config in runs.items()}
-    orders = [
-        Order(config.flat(), path, str(path.relative_to(out)), resumes=True, codes=config.codes)
-        for path, config in runs.items()
-        if states[path] != "finished"
-    ]
-    updates = sum(launch.planned_updates(config) for config in runs.values())
-    counts = (
-        f"{len(runs):,} runs with {updates:,} updates; {len(runs) - len(orders):,} are finished"
-    )
     if dry_run:
-        Progress().say("\n".join([*listing(runs, states), counts]))
+        states = {path: status(path, config) for path, config in runs.items()}
+        Progress().say("\n".join([*listing(runs, states), counted(runs, states)]))
         return
-    carry_out = cluster.backend(on, options)
-    folder.check_free(out)
-    placement.check(orders, runs, on == "local")
-    Progress().say(f"{plan.name}: {counts}. They are in {out}")
-    try:
-        failures = carry_out(orders, out) if orders else {}
-    except Interrupted as stop:
-        raise Interrupted(
-            f"{stop} The same command goes on from the checkpoints.", stop.signal
-        ) from None
+    failures = complete(plan.name, runs, out, on, options)
 
     from ..reports.inspection import inspect
     from ..reports.report import write_report

@@ -1,0 +1,1 @@
+"""`zoo bench`: the standard suite, its scores and the leaderboard."""
