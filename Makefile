@@ -1,5 +1,5 @@
 # Every target makes its own environment in .venv.
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: demo test test-all lint speed
@@ -30,6 +30,7 @@ speed: .venv/installed-peers
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -c constraints.txt -e .
+	$(BIN)/pip install -q -c constraints.txt --no-deps dm_control
 	touch $@
 
 .venv/installed-%: .venv/installed

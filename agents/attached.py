@@ -168,6 +168,9 @@ class Attached:
         with undisturbed(self.model):
             return self.loss()
 
+    def delay(self, part: Part) -> int:
+        return 1
+
     def restarted(self, part: Part) -> None:
         pass
 

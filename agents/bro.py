@@ -19,6 +19,7 @@ from .core.adam import Adam
 from .core.buffer import Batch
 from .core.recycle import reset_layers
 from .core.settings import Count, NonNegative, Positive, setting
+from .injection import InjectedHead
 from .modern import ModernSAC
 from .nets.dense import Dense
 from .nets.modes import Plan
@@ -104,6 +105,9 @@ class BRO(ModernSAC):
     def start_over(self) -> None:
         for part in self.parts:
             reset_layers(part, part.network.layers, self.reset_generator)
+            for head in (x for x in part.network.modules() if isinstance(x, InjectedHead)):
+                head.copy.load_state_dict(head.new.state_dict())
+                part.copy_to_target(head.copy.layers)
         self.restarted(self.actor)
         self.explorer.redraw(self.reset_generator)
         self.tuned.copy_(torch.tensor(FIRST))

@@ -79,15 +79,16 @@ class ContinualBackprop(Method):
     def after_update(self) -> None:
         self.clock += 1
         s = self.settings
-        for name, ledgers in self.ledgers.items():
-            owed = [ledger.owed(self.clock, s) for ledger in ledgers]
+        for part in self.chosen:
+            ledgers, (now, idle) = (
+                self.ledgers[part.name],
+                divmod(self.clock, self.learner.delay(part)),
+            )
+            owed = [] if idle else [ledger.owed(now, s) for ledger in ledgers]
             if any(owed):
-                [part] = (part for part in self.chosen if part.name == name)
                 due = zip(self.treats(part), ledgers, owed, strict=True)
-                masks = {
-                    x: ledger.retire(count, self.clock, s) for x, ledger, count in due if count
-                }
-                self.replaced[name] += recycle(part, masks, self.reset_generator)
+                masks = {x: ledger.retire(count, now, s) for x, ledger, count in due if count}
+                self.replaced[part.name] += recycle(part, masks, self.reset_generator)
 
     def counts(self) -> Report:
         return {f"{name}_replaced": count for name, count in self.replaced.items()}

@@ -44,6 +44,7 @@ def inject(part: Part, draw: Network) -> None:
         old = head_of(network)
         del network[-len(old) :]
         network.append(InjectedHead(old, draw, learns=network is part.network))
+        network.train(network.training)  # The new head must be in the others' mode.
     part.optimizer.track(part.network.named_parameters())
 
 

@@ -109,6 +109,9 @@ class ModernSAC(SAC):
                 if isinstance(layer, Dropping):
                     layer.noise.copy_(noise[layer.depth])
 
+    def delay(self, part: Part) -> int:
+        return self.settings.actor_delay if part is self.actor else 1
+
     def with_modes(self) -> list[Network]:
         """The networks that compute otherwise during an update."""
         both = self.critic.network, cast(Network, self.critic.target)
@@ -143,7 +146,7 @@ class ModernSAC(SAC):
         if "stack" not in how:
             units, layers = s.actor_units or s.hidden_units, s.actor_layers or s.hidden_layers
             s = dataclasses.replace(s, hidden_units=units, hidden_layers=layers)
-            plan = Plan(inputs, outputs, s, (), how["gains"])
+            plan = Plan(inputs, outputs, s, (), how.get("gains", GAINS))
         if self.architecture:
             network = built(self.architecture, (inputs,), plan.outputs, s, generator, plan.stack)
             return network.to(self.device)

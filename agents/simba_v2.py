@@ -118,6 +118,11 @@ class SimbaV2(ModernSAC):
                 if layer.weight.requires_grad:
                     layer.weight.copy_(unit(layer.weight))
 
+    def build(self, observation_size: int, action_size: int, generator: torch.Generator) -> None:
+        if self.architecture:
+            raise ValueError("simba-v2 needs its own networks")
+        super().build(observation_size, action_size, generator)
+
     def layout(self, plan: Plan, generator: torch.Generator) -> Network:
         s, stack, width = plan.s, plan.stack, plan.s.hidden_units
         modules: list[nn.Module] = [

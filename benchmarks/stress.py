@@ -3,6 +3,7 @@
 The killed runs save so often that many kills fall inside a save. Exits with 1 on any difference.
 """
 
+import csv
 import itertools
 import multiprocessing
 import random
@@ -40,9 +41,11 @@ def same(first: Path, second: Path) -> bool:
         torch.testing.assert_close(*states, rtol=0, atol=0)
     except AssertionError:
         return False
-    return all(
-        path.read_bytes() == (second / path.name).read_bytes() for path in first.glob("*.csv")
-    )
+    return all(timeless(path) == timeless(second / path.name) for path in first.glob("*.csv"))
+
+
+def timeless(table: Path) -> list[dict[str, str]]:
+    return [row | {"seconds": ""} for row in csv.DictReader(table.read_text().splitlines())]
 
 
 @click.command(help=__doc__)

@@ -5,7 +5,7 @@ import dataclasses
 import math
 import random
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -48,6 +48,7 @@ class Environment:
         self.seeds_generator = True  # itself, because some environments ignore reset's seed
         self.observation: Vector = np.zeros(0, np.float32)
         self.episode = Episode()
+        self.info: Any = {}  # of the latest step
         self.history: list[Episode] | None = None  # A list gets every episode as it starts.
 
     def hold(self, env: gym.Env[Any, Any]) -> None:
@@ -75,6 +76,21 @@ class Environment:
     @property
     def episode_return(self) -> float:
         return self.episode.total
+
+    @property
+    def observation_axes(self) -> int:
+        """Of the first array in an observation. A batch has one more."""
+        space: Any = self.env.observation_space
+        for key in self.spaces.leaves[0][0]:
+            space = space[key]
+        return len(space.shape)
+
+    @property
+    def success(self) -> float | None:
+        """What the latest step's `info` says, if it says anything."""
+        info = self.info if isinstance(self.info, Mapping) else {}
+        said = info.get("success", info.get("is_success"))
+        return None if said is None or np.size(said) != 1 else float(bool(said))
 
     @property
     def has_time_limit(self) -> bool:
@@ -120,7 +136,7 @@ class Environment:
         scaled, reward = self.spaces.scale(action), -0.0  # which adds nothing to any number
         with simulator_faults():
             for _ in range(self.repeat):
-                observation, given, terminated, truncated, _ = self.env.step(scaled.copy())
+                observation, given, terminated, truncated, self.info = self.env.step(scaled.copy())
                 reward += float(np.asarray(given).item())
                 if terminated or truncated:
                     break

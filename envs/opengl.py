@@ -1,5 +1,6 @@
 """Chooses MuJoCo's OpenGL backend, which is fixed once MuJoCo is imported."""
 
+import contextlib
 import logging
 import os
 import subprocess
@@ -17,7 +18,8 @@ def import_simulators() -> None:
     if headless:
         os.environ["MUJOCO_GL"] = "disable"
     try:
-        with warnings.catch_warnings(action="ignore"):
+        # Without labmaze, Shimmy prints that it leaves out the mazes, which need images anyway.
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(None):
             import shimmy  # noqa: F401
     finally:
         if headless:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-import importlib
+import importlib.util
 import re
 import runpy
 import subprocess
@@ -20,6 +20,7 @@ from .faults import OLD_API, OLD_API_SIGNS, described, mujoco_mismatch
 from .opengl import import_simulators, quieten_mujoco, require_opengl
 
 Factory = Callable[[], gym.Env[Any, Any]]
+DM_CONTROL = "dm_control==1.0.54"  # for the release of MuJoCo in pyproject.toml
 CONTROL_ID = re.compile(r"dm_control/(\w+-\w+)-v0")
 
 
@@ -54,8 +55,8 @@ def canonical(name: str) -> str | None:
 
 
 def is_control(name: str) -> bool:
-    """For a canonical name. Listing the tasks loads the simulators, so that comes last."""
-    return ":" not in name and "-" in name and name not in gym.registry and name in control_tasks()
+    """For a canonical name, and without loading a simulator."""
+    return bool(re.fullmatch(r"\w+-(?!v\d+$)\w+", name)) and name not in gym.registry
 
 
 def is_gymnasium_mujoco(name: str) -> bool:
@@ -116,6 +117,8 @@ def make(name: str, seed: int, kwargs: dict[str, Any], render: bool = False) -> 
                 sys.path.append(str(Path.cwd()))
             importlib.import_module(module)
         elif name not in gymnasium_ids() and canonical(name) in control_tasks():
+            if not importlib.util.find_spec("dm_control"):
+                raise EnvError(f"It needs dm_control: pip install --no-deps {DM_CONTROL}")
             name = f"dm_control/{name}-v0"
             kwargs["task_kwargs"] = {"random": seed, **kwargs.get("task_kwargs", {})}
             if render:

@@ -103,6 +103,10 @@ class TaskSpaces(Spaces):
     def scale(self, action: NDArray[np.float32]) -> NDArray[Any]:
         return super().scale(seen(action, self.of_actions))
 
+    def unscale(self, actions: NDArray[Any]) -> NDArray[np.float32]:
+        plain, view = super().unscale(actions), self.of_actions
+        return plain if view is None else (plain - view[1]) @ view[0]  # The matrix is orthogonal.
+
 
 def seen(x: NDArray[np.float32], view: View | None) -> NDArray[np.float32]:
     return x if view is None else view[0] @ x + view[1]

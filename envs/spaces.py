@@ -90,6 +90,12 @@ class Spaces:
             scaled = scaled.round()
         return scaled.astype(self.action_dtype).reshape(self.action_shape)
 
+    def unscale(self, actions: NDArray[Any]) -> NDArray[np.float32]:
+        """The inverse, for flat actions of shape (..., size)."""
+        low, high = self.limits
+        width = np.where(high > low, high - low, 1)
+        return np.asarray((2 * actions - (high + low)) / width, np.float32)
+
 
 def one_hot(path: list[Any], value: Any, start: int, count: int) -> NDArray[np.bool_]:
     if value not in range(start, start + count):

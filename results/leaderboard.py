@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from zoo.config.assembly import train_config
 from zoo.leaderboard import board
 from zoo.leaderboard.bench import show
 from zoo.leaderboard.suite import LEADERBOARD, Suite, outcome
-from zoo.config.assembly import train_config
 from zoo.reports import text
 from zoo.reports.groups import pooled
 from zoo.reports.runs import read_run, run_folders

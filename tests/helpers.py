@@ -46,17 +46,19 @@ def busy(agent):
     return {name: BUSY[key] for name in schema.defaults if (key := name.split(".")[-1]) in BUSY}
 
 
+def quick_only(names, *quick):
+    """The names as test parameters. Only the `quick` ones run in `make test`."""
+    return [x if x in quick else pytest.param(x, marks=pytest.mark.slow) for x in names]
+
+
 def every_agent(*quick):
-    """All agents as test parameters. Only those named run in `make test`."""
-    return [
-        name if name in quick else pytest.param(name, marks=pytest.mark.slow) for name in AGENTS
-    ]
+    return quick_only(AGENTS, *quick)
 
 
 def quick_but_the_newer(names):
-    """As test parameters. In `make test`, test_newer_methods.py stands in for these six."""
+    """In `make test`, test_newer_methods.py stands in for these six."""
     newer = "fire", "nap", "regrama", "spectral", "parseval", "weight-clip"
-    return [pytest.param(x, marks=pytest.mark.slow) if x in newer else x for x in names]
+    return quick_only(names, *{*names} - {*newer})
 
 
 def feed(agent, count=100):
@@ -149,9 +151,11 @@ def wait_until(condition, child):
         time.sleep(0.01)
 
 
-def rows(run, table="returns"):
+def rows(run, table="returns", without="seconds"):
+    """By default without the one column that no two runs share."""
     path = Path(run, f"{table}.csv")
-    return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
+    found = csv.DictReader(path.read_text().splitlines()) if path.exists() else []
+    return [{key: value for key, value in row.items() if key != without} for row in found]
 
 
 def saved(run):
@@ -162,16 +166,20 @@ def weights(run):
     return tensors(saved(run)["agent"])
 
 
-def curves(run):
+def curves(run, without="eval/seconds"):
     events = EventAccumulator(str(run), {"scalars": 0}, purge_orphaned_data=False).Reload()
     return {
-        tag: [(e.step, e.value) for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]
+        tag: [(e.step, e.value) for e in events.Scalars(tag)]
+        for tag in events.Tags()["scalars"]
+        if tag != without
     }
 
 
 def assert_same_run(first, second):
     assert not differing(weights(first), weights(second))
-    tables = [{p.name: p.read_text() for p in Path(run).glob("*.csv")} for run in (first, second)]
+    tables = [
+        {p.name: rows(run, p.stem) for p in Path(run).glob("*.csv")} for run in (first, second)
+    ]
     assert tables[0] == tables[1] != {}
 
 

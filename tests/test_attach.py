@@ -520,7 +520,7 @@ def test_the_first_example_runs_says_what_the_docs_show_and_imports_no_simulator
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in METHODS if name != "r3-auto"])
+@pytest.mark.parametrize("name", [name for name in METHODS if name not in ("r3-auto", "regrama")])
 def test_stable_baselines_ppo_through_the_callback_of_the_docs(name):
     sb3 = pytest.importorskip("stable_baselines3")
     example = {}

@@ -15,6 +15,7 @@ from helpers import (
     cli,
     differing,
     make,
+    quick_only,
     refused,
     rows,
     tensors,
@@ -302,7 +303,7 @@ def test_simba_has_one_critic_and_repeats_actions_on_deepmind_control_only():
         assert (printed["critics"], printed["action_repeat"]) == expected
 
 
-@pytest.mark.parametrize("name", BASELINES)
+@pytest.mark.parametrize("name", quick_only(BASELINES, "crossq", "simba"))
 def test_a_run_resumes_exactly_and_its_policy_loads(name, monkeypatch, device):
     settings = NARROW | {"actor_delay": 3, "n_step": 3, "period": 12, "device": device}
     whole = train(f"{name}+r3-init", **settings)
@@ -359,6 +360,19 @@ def test_new_heads_on_a_sequence_are_the_output_layers_alone(name):
         assert sum(layer.units for layer in part.network.heads) == outputs
     run = train(name, **NARROW, task_steps=20, task_keeps_heads=False, task_observations="permute")
     assert len(rows(run, "tasks")) == 2
+
+
+@pytest.mark.parametrize("name", ["droq", "crossq"])
+@pytest.mark.slow
+def test_the_update_is_still_traced_after_an_injection(name, uncompiled_graphs):
+    agent = small(f"{name}+injection-both", updates=5, period=2, actor_delay=2, compile=True)
+    assert agent.compiler.compiled and agent.methods[0].last_intervention == 2
+
+
+def test_cbp_counts_a_delayed_actors_own_steps():
+    settings = {"replacement_rate": 0.125, "maturity": 0, "hidden_layers": 1}
+    counts = small("redq+cbp", updates=12, actor_delay=4, critics=2, **settings).counts()
+    assert counts == {"actor_replaced": int(3 * 12 / 8), "critic_replaced": 2 * 12 * 16 // 8}
 
 
 def test_a_branch_may_add_a_method_but_not_change_the_baseline():

@@ -14,11 +14,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from zoo.leaderboard import board, suite
-from zoo.leaderboard.suite import LEADERBOARD, Suite
 from zoo.config.assembly import train_config
 from zoo.config.defaults import without_later_defaults
 from zoo.config.settings import INCIDENTAL_KEYS
+from zoo.leaderboard import board, suite
+from zoo.leaderboard.suite import LEADERBOARD, Suite
 
 SUITE = Suite.read()
 TINY = {"task_steps": 200, "steps": 600, "warmup_steps": 190, "task_warmup_steps": 190}
@@ -39,7 +39,9 @@ def tiny(monkeypatch):
     pd.read_csv(LEADERBOARD).query("sequence in @names").to_csv("board.csv", index=False)
     monkeypatch.setattr("zoo.leaderboard.bench.LEADERBOARD", Path("board.csv"))
     for module in ("suite", "cost"):
-        monkeypatch.setattr(f"zoo.leaderboard.{module}.train_config", lambda *x: train_config(*x, TINY))
+        monkeypatch.setattr(
+            f"zoo.leaderboard.{module}.train_config", lambda *x: train_config(*x, TINY)
+        )
 
 
 def test_it_scores_each_run_by_its_last_tasks_and_trains_nothing_twice(tiny):
@@ -118,7 +120,7 @@ def test_the_packaged_leaderboard_has_every_seed_and_is_drawn_with_no_training()
 def test_a_change_of_the_suite_needs_a_new_version():
     settings = (without_later_defaults(train_config("sac", x).flat()) for x in SUITE.sequences)
     kept = [sorted((k, v) for k, v in x.items() if k not in INCIDENTAL_KEYS) for x in settings]
-    assert (SUITE.version, hashlib.sha256(repr(kept).encode()).hexdigest()[:8]) == (1, "HASH")
+    assert (SUITE.version, hashlib.sha256(repr(kept).encode()).hexdigest()[:8]) == (1, "eb217c96")
 
 
 def test_the_page_has_the_figures_of_the_stored_tables():

@@ -168,7 +168,7 @@ def test_a_compiled_combination_equals_the_eager_one(uncompiled_graphs):
 def test_the_ways_to_write_a_methods_setting(settings):
     Path("mine.yaml").write_text(yamlfile.dump(settings))
     printed = cli("config", "redo+l2-init", TOY, "--config", "mine.yaml")
-    assert "redo.period: 5\n" in printed
+    assert "redo.period: 5 " in printed
     Path("again.yaml").write_text(printed)
     assert cli("config", "redo+l2-init", TOY, "--config", "again.yaml") == printed
 

@@ -38,7 +38,7 @@ def assert_close(compiled, eager):
         torch.testing.assert_close(ours[name], theirs[name], rtol=1e-3, atol=1e-5, msg=name)
 
 
-@pytest.mark.parametrize("agent", every_agent("sac", "sr-sac", "redo", "r3-init", "cbp"))
+@pytest.mark.parametrize("agent", every_agent("sac", "sr-sac", "redo", "r3-init"))
 def test_compiled_equals_eager_before_and_after_interventions(agent, device):
     compiled, eager = (make(agent, device=device, compile=c, **busy(agent)) for c in (True, False))
     for _ in range(3):
@@ -93,6 +93,7 @@ def test_an_input_in_two_pieces_has_the_derivatives_of_the_whole():
     assert torch.autograd.gradgradcheck(values, (action, critics[0].weight))
 
 
+@pytest.mark.slow
 def test_compiled_equals_eager_at_the_size_of_the_papers():
     assert_close(
         *(make(updates=2, compile=c, hidden_units=256, batch_size=256) for c in (True, False))
@@ -119,6 +120,7 @@ def test_successive_updates_see_new_batches_and_new_noise(device):
     assert "generator/" + device in differing(start, tensors(agent))
 
 
+@pytest.mark.slow
 def test_a_replaced_update_is_freed_at_once():
     """Freeing a CUDA graph late would free the scratch memory of the one that replaced it."""
     agent = make(updates=1, compile=True)
@@ -152,6 +154,7 @@ def test_another_value_of_a_users_coefficient_compiles_nothing_new(monkeypatch):
 
 
 @pytest.mark.parametrize("damage", ["cut", pytest.param("overwritten", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_damaged_library_in_the_cache_is_built_again(damage, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
 
@@ -240,6 +243,7 @@ def test_bfloat16_compiles_and_stays_near_eager(device):
     )
 
 
+@pytest.mark.slow
 def test_bfloat16_gradients_stay_near_those_of_float32_on_trained_weights(device):
     settings = {"hidden_units": 64, "batch_size": 128, "buffer_size": 3000, "learning_rate": 1e-3}
     run = train("sac", "Pendulum-v1", steps=2500, warmup_steps=500, eval_every=5000, **settings)

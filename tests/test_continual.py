@@ -15,6 +15,7 @@ from helpers import (
     flags,
     images,
     quick_but_the_newer,
+    quick_only,
     refused,
     rows,
     saved,
@@ -216,7 +217,7 @@ def test_injection_keeps_the_loss_under_dropout():
 
 
 @pytest.mark.parametrize("method", quick_but_the_newer(method_names()))
-@pytest.mark.parametrize("benchmark", BENCHMARKS)
+@pytest.mark.parametrize("benchmark", quick_only(BENCHMARKS, "permuted-mnist", "shuffle-cifar10"))
 def test_every_method_runs_on_every_benchmark(method, benchmark):
     folder, plain = run(method, benchmark, tasks=4), run("none", benchmark, tasks=4)
     table = rows(folder, "tasks")
@@ -326,6 +327,7 @@ def test_inspect_measures_what_autograd_gives():
     assert "It has 1, 2, 3" in refused("inspect", folder, "--at", 9, "--out", "look")
 
 
+@pytest.mark.slow
 def test_inspect_compares_agents():
     first, second = train(snapshot_every=20, out="a"), train("injection-both", period=5, out="b")
     cli("inspect", first / "snapshots/step-000000020.pt", second, "--out", "look")

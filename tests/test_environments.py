@@ -150,6 +150,7 @@ def test_a_fault_stops_the_run_names_the_step_and_keeps_the_checkpoint(fault):
     assert np.isfinite(zoo.evaluate("run")).all()
 
 
+@pytest.mark.slow
 def test_an_environment_from_the_users_own_envs_folder():
     Path("envs").mkdir()
     source = "gymnasium.register('Robot-v0', toy_envs.Toy, max_episode_steps=5)"
@@ -203,6 +204,7 @@ def test_other_spellings_are_the_same_task(name):
     assert cli("config", "sac", name) == cli("config", "sac", "hopper-stand")
 
 
+@pytest.mark.slow
 def test_a_machine_without_a_display_trains_and_evaluates_quietly():
     bare = {k: v for k, v in os.environ.items() if k not in ("DISPLAY", "MUJOCO_GL")}
     trained = process("train", "sac", "hopper-stand", *flags(**SHORT), "--out", "run", env=bare)
@@ -246,6 +248,7 @@ def skip_without_opengl(result):
         pytest.param("Pendulum-v1", {"max_episode_steps": 20}, 1, "a.gif", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_a_video_plays_at_the_simulators_speed(env, kwargs, seconds, video):
     run = train("sac", env, **SHORT, env_kwargs=kwargs)
     skip_without_opengl(result := process("eval", run, "--video", video, "--json"))

@@ -137,6 +137,7 @@ def test_r3_is_short_with_its_mathematics_first_and_the_compiler_last():
     assert text.count("\n") <= 850
     for name in ("critic_loss", "actor_loss", "R3InitMethod", "ridge_path", "second_moment"):
         assert ends[name] <= 400
+    assert "useful_threads" in ends  # The docs offer it.
     assert ends["Compiler"] == max(ends.values())
     assert not re.search(r"(?i)adalin|architecture|classifier|convolution|penalty", text)
     assert not re.search(r'factor\b|"seen"', text)

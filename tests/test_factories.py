@@ -133,6 +133,7 @@ FACTORIES = {
 
 
 @pytest.mark.parametrize("factory", FACTORIES.values(), ids=FACTORIES)
+@pytest.mark.slow
 def test_factories_pool_where_their_environments_are_equal(factory):
     points = enumerate([2.0, 2.0, 5.0])
     runs = [zoo.train("sac", factory(g, seed), seed=seed, **BRIEF) for seed, g in points]

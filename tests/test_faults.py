@@ -113,6 +113,7 @@ class Faulty(SRSAC):
 @pytest.mark.parametrize(
     ("place", "updates"), [("act", 15), ("evaluation", 24), ("reset", 24), ("exit", 24)]
 )
+@pytest.mark.slow
 def test_a_fault_in_the_users_agent_saves_the_state_before_it(place, updates, monkeypatch):
     agent = [FaultyActor, Faulty]
     whole = train(agent, period=12)

@@ -67,6 +67,7 @@ def test_a_schedule_goes_on_after_a_resume(stop):
 
 
 @pytest.mark.parametrize("single", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_a_schedule_goes_on_wherever_the_checkpoint_falls(single, monkeypatch):
     def start(**more):
         return train("r3-init", "habit_envs:Seasons-v0", **RESETS, single_env=single, **more)

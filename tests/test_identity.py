@@ -19,6 +19,7 @@ from zoo.reports.groups import pooled
 from zoo.reports.runs import read_run
 from zoo.sweeps import experiment, pool, sweep
 from zoo.training.signals import Signals
+from zoo.usercode.describe import behaviour
 
 SHORT = {**TINY, "steps": 14, "eval_episodes": 1}
 ENV = "field:Field-v0"
@@ -40,6 +41,18 @@ class Field(gym.Env):
     def step(self, action):
         from terrain import SLOPE
         return np.zeros(2, "f"), SLOPE * float(action[0]), False, False, {}
+"""
+ANNOTATED = """
+import itertools
+from dataclasses import dataclass
+CONFIG, SIZES, SEEN, TICKS = {"scale": 2, "seed": 7}, {0: 3, 1: 4}, {}, itertools.count(3)
+@dataclass
+class Mine:
+    rate: float = 0.5
+    def reward(self, x: float, y: int = 1) -> float:
+        def inner(z: int) -> int: return z
+        SEEN[y] = x
+        return CONFIG["scale"] * SIZES[0] * inner(x) + next(TICKS) + super().__hash__()
 """
 REGISTER = 'import gymnasium as gym\ngym.register("Field-v0", "world:Field", max_episode_steps=5)'
 
@@ -161,9 +174,17 @@ def test_a_moved_project_keeps_its_runs(tmp_path_factory, monkeypatch):
 
 
 def test_the_digest_of_a_file_is_the_same_in_every_python():
-    """The figure is that of Python 3.11, 3.12 and 3.13."""
+    """The figure is that of Python 3.11 to 3.14."""
     write(helper='SCALE = 1\nclass A:\n def f(self, *, x=None): return f"{x!r:>{SCALE}}é", {**x}')
     assert saved(run())["agent_code"]["helper.py"] == "06408dc4878d5dfa"
+
+
+def test_the_digest_of_a_class_is_the_same_in_every_python():
+    """The figure is that of Python 3.11, with which runs of format 1 were stored."""
+    write(sample=ANNOTATED)
+    sys.path.append(os.getcwd())
+    kind = importlib.import_module("sample").Mine
+    assert behaviour(kind)(kind).endswith("f1abd4a0e61d65de")
 
 
 def test_the_folders_of_built_in_agents_keep_the_first_releases_names():
@@ -296,6 +317,7 @@ def test_a_resume_names_the_changed_file_and_no_comment(file):
     ],
     ids=lambda change: change[0],
 )
+@pytest.mark.slow
 def test_a_seed_that_went_on_as_another_run_is_pooled_with_neither_kind(change):
     kept, other, mixed = run(steps=18), zoo.resume(run(seed=3), steps=18), run(seed=1, out="b")
     edit(*change)

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import importlib.util
 import os
 import resource
 import subprocess
@@ -133,7 +134,7 @@ WITHOUT_POSIX = """
 import multiprocessing, multiprocessing.resource_tracker, os, signal, psutil
 import filelock, torch, torch.distributed
 for owner, names in {
-    os: "getuid geteuid fork register_at_fork set_blocking sched_getaffinity killpg setsid",
+    os: "getuid geteuid fork register_at_fork sched_getaffinity killpg setsid",
     signal: "SIGHUP SIGUSR1 SIGUSR2 pthread_kill",
     psutil: "RLIMIT_AS RLIMIT_DATA",
     psutil.Process: "cpu_affinity rlimit",
@@ -180,10 +181,19 @@ def test_a_path_is_quoted_for_the_shell_of_windows(monkeypatch):
     assert folder.quoted(Path(r"runs\a")) == r"runs\a"
 
 
-def test_the_package_admits_only_the_pythons_that_dm_control_installs_on():
+def test_the_package_admits_only_the_python_that_it_is_tested_on():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    versions = SpecifierSet(project["requires-python"]).filter(["3.10", "3.11", "3.12.9", "3.13"])
-    assert list(versions) == ["3.11", "3.12.9"]
+    versions = SpecifierSet(project["requires-python"]).filter(f"3.{x}" for x in range(10, 20))
+    assert list(versions) == (ROOT / ".python-version").read_text().split()
+
+
+def test_without_dm_control_its_tasks_give_the_install_command_and_others_train(monkeypatch):
+    real = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda x: x != "dm_control" and real(x))
+    with pytest.raises(zoo.ZooError, match="pip install --no-deps dm_control==") as caught:
+        train("sac", "walker-run")
+    assert str(caught.value).split()[-1] in (ROOT / "constraints.txt").read_text().split()
+    assert saved(train("sac", "Pendulum-v1"))["step"] == 40
 
 
 def test_the_documented_way_to_load_a_checkpoint_works_for_one_from_a_gpu(monkeypatch):

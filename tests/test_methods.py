@@ -37,6 +37,7 @@ def test_until_its_first_intervention_an_agent_is_exactly_sac(agent):
     [{"activation": "crelu", "layer_norm": True}, {"adalin": True, "activation": "tanh"}],
     ids=str,
 )
+@pytest.mark.slow
 def test_every_method_works_with_other_activations(agent, network):
     ours = make(agent, 14, **busy(agent), **network)
     sac = make("sac", 14, hidden_layers=ours.settings.hidden_layers, **network)

@@ -144,6 +144,7 @@ def test_a_branch_may_treat_other_networks(agent, column):
     assert float(rows(run, "interventions")[-1][f"critic_{column}"]) > 0
 
 
+@pytest.mark.slow
 def test_queued_seeds_branch_from_one_checkpoint_of_a_source_that_goes_on(monkeypatch):
     source, run_locally = train(steps=20), pool.run_locally
 

@@ -62,7 +62,7 @@ def test_runs_for_a_gpu_are_checked_without_using_it(monkeypatch):
     settings = {"device": "cuda", "buffer_size": 10**7, "steps": 10**7}
     orders, configs = orders_for(2, **settings)
     placement.check(orders, configs, local=True)
-    pool.start_seeds(list(configs.values()), Path("out"))
+    pool.start(list(configs.values()), Path("out"), nested=True)
     row = 4 * (3 + 1 + 1 + 3 + 1)
     assert [o.need.parts["buffer_size"] for o in orders + started] == [row * 10**7] * 4
     with pytest.raises(zoo.ZooError, match=r"the GPU cuda has 1\.0 GB"):
@@ -92,6 +92,7 @@ def count_runs_at_once(monkeypatch, capacity):
 
 
 @pytest.mark.parametrize(("estimate", "most"), [(10, 2), (1, 3)])
+@pytest.mark.slow
 def test_runs_that_share_a_device_wait_for_its_memory(estimate, most, monkeypatch):
     """With too low an estimate, a run tries, fails and comes back later."""
     monkeypatch.setattr(memory, "room", lambda device: 24 * GB)

@@ -163,7 +163,7 @@ def test_only_seeds_are_pooled_and_the_label_names_what_differs():
         ("adalin", 1),
     ]
     assert labels(sac[0], train("redo", steps=1, discount=0.5)) == [
-        ("sac, discount=0.99", 1),
+        ("sac", 1),
         ("redo, discount=0.5", 1),
     ]
     assert labels(sac[0], shutil.copytree(sac[0], Path("copy"))) == [("sac", 1)]

@@ -179,7 +179,8 @@ def test_digits_follow_the_scale_of_each_task(finals, printed, figures):
     assert cells(page, "final", "IQM [95%]", "area") == [(p, p, p) for p in [*printed, "5000.0"]]
     for agent, text in zip("ab", printed, strict=True):
         assert f"- {agent}: {text} " in page
-        assert f"& {text} & {text} & {text} &" in Path("out/table.tex").read_text()
+        latex = Path("out/table.tex").read_text().replace("$-$", "-")
+        assert f"& {text} & {text} & {text} &" in re.sub(r"\\textbf{(.*?)}", r"\1", latex)
     for axis in figures["returns"].axes[0].yaxis, figures["iqm"].axes[0].xaxis:
         ticks = [float(tick.get_text().replace("−", "-")) for tick in axis.get_ticklabels()]
         assert ticks == pytest.approx(axis.get_ticklocs(), abs=1e-12)

@@ -22,7 +22,6 @@ from helpers import (
     every_agent,
     flags,
     process,
-    quick_but_the_newer,
     rows,
     saved,
     train,
@@ -31,7 +30,6 @@ from helpers import (
 )
 
 import zoo
-from zoo.agents import AGENTS
 from zoo.store import checkpoint
 
 
@@ -43,7 +41,7 @@ def assert_same_curves(first, second):
     assert all(ours[tag] == theirs[tag] for tag in ours if not tag.startswith("speed"))
 
 
-@pytest.mark.parametrize("agent", quick_but_the_newer(AGENTS))
+@pytest.mark.parametrize("agent", every_agent("sac", "r3-init", "injection-both", "cbp"))
 def test_resuming_is_exact_in_mid_step_after_interventions_and_with_a_wrapped_buffer(
     agent, device, monkeypatch
 ):
@@ -80,6 +78,7 @@ def test_a_signal_gives_a_checkpoint_and_the_command_that_resumes(name, step):
     assert_same_run(zoo.resume("a run"), train(**settings))
 
 
+@pytest.mark.slow
 def test_a_signal_stops_several_seeds_with_a_checkpoint_each():
     settings = flags(**{**TINY, "steps": 10**7, "compile": False})
     child = background("train", "sac", TOY, *settings, "--seed", 0, "--seed", 1, "--out", "all")
@@ -89,6 +88,7 @@ def test_a_signal_stops_several_seeds_with_a_checkpoint_each():
     assert saved("all/seed-0")["step"] >= 20
 
 
+@pytest.mark.slow
 def test_sigkill_at_random_moments():
     settings = {**TINY, "steps": 400, "period": 30, "eval_every": 50}
     chance, words = random.Random(0), ["train", "r3-new", TOY, "--out", "run"]
@@ -156,6 +156,7 @@ def test_resuming_a_finished_run_changes_nothing():
     assert_same_run(zoo.resume(run), "copy")
 
 
+@pytest.mark.slow
 def test_a_gpu_checkpoint_on_a_cpu_machine(device):
     run = train(steps=20, device=device)
     if device == "cpu":  # Make it look like one.
@@ -171,6 +172,7 @@ def test_a_gpu_checkpoint_on_a_cpu_machine(device):
     assert rows(run)[-1]["updates"] == "30"
 
 
+@pytest.mark.slow
 def test_the_events_of_a_paper_size_run_stay_under_20_mb():
     """The same numbers of logs, evaluations and resets as in 12.8 million updates, and more."""
     settings = {"steps": 420, "log_every": 1, "eval_every": 20, "period": 1}

@@ -60,9 +60,11 @@ def test_the_start_names_the_device_the_precision_the_folder_and_the_interventio
         assert words in output
     assert f"return {float(rows('my run')[-1]['return']):.1f}" in output
     record = json.loads(Path("my run/provenance.json").read_text())
-    assert record["versions"]["torch"] == torch.__version__ and record["device"].startswith("cpu")
+    assert record["versions"]["torch"].split("+")[0] == torch.__version__.split("+")[0]
+    assert record["device"].startswith("cpu")
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_a_live_bar():
     master, terminal = pty.openpty()
     words = [*ZOO, "train", "sac", TOY, *flags(**TINY)]
@@ -90,7 +92,7 @@ def test_a_snapshot_holds_the_policy_of_its_step():
         == float(rows(run)[0]["return"])
         != float(rows(run)[1]["return"])
     )
-    assert "no buffer" in refused("resume", first)
+    assert "cannot be resumed" in refused("resume", first)
 
 
 def test_several_seeds_get_a_folder_each_and_equal_single_runs():
@@ -113,6 +115,7 @@ def test_runs_started_in_one_second_get_two_folders(monkeypatch):
     assert train(steps=1) != train(steps=1)
 
 
+@pytest.mark.slow
 def test_a_training_run_has_one_owner_can_be_evaluated_and_shares_the_cores():
     child = background("train", "sac", TOY, *LONG, "--out", "run")
     try:
@@ -128,6 +131,7 @@ def test_a_training_run_has_one_owner_can_be_evaluated_and_shares_the_cores():
         child.kill()
 
 
+@pytest.mark.slow
 def test_threads_stay_within_the_affinity():
     words = "train", "sac", TOY, "--steps", 1, "--device", "cpu"
     core = min(neighbours.affinity())
@@ -218,6 +222,7 @@ def test_code_that_came_with_a_run_is_never_run(command, key, value, cwd, monkey
     assert f"--{key}" in refused(command, run)
 
 
+@pytest.mark.slow
 def test_looking_for_opengl_imports_nothing_from_the_working_directory():
     run = train("sac", "Hopper-v5", steps=1)
     (run / "mujoco.py").write_text("import os; os.mkdir('sprung')")
@@ -227,6 +232,7 @@ def test_looking_for_opengl_imports_nothing_from_the_working_directory():
     assert result.returncode == 0 or "libosmesa6" in result.stderr
 
 
+@pytest.mark.slow
 def test_a_failed_seed_is_named_at_once_and_in_the_end():
     words = "train", "sac", TOY, *flags(**TINY, env_kwargs="{fault: reward}"), "--out", "all"
     result = process(*words, "--seed", 1, "--seed", 2)

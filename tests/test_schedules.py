@@ -95,7 +95,7 @@ def test_a_change_of_settings_reaches_every_optimiser():
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [
-        (Halving, {"period": 4}),
+        pytest.param(Halving, {"period": 4}, marks=pytest.mark.slow),
         pytest.param(Stopping, {}, marks=pytest.mark.slow),
         pytest.param(ByHand, {}, marks=pytest.mark.slow),
         (SAC, {**DECAY, "decay_updates": 25}),

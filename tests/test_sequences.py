@@ -394,4 +394,4 @@ def test_a_users_method_has_the_sequences_period_unless_it_names_its_own(field, 
         f"    class Settings(Periodic.Settings):\n        {field}\n"
         "    def reset(self, part): pass\n"
     )
-    assert f"period: {period}\n" in cli("config", "mine.py", "drifting-pendulum")
+    assert f"period: {period} " in cli("config", "mine.py", "drifting-pendulum")

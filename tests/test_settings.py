@@ -193,3 +193,12 @@ def test_help_imports_nothing_heavy():
     code = "import sys, zoo.cli; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "click" in loaded and not {"torch", "numpy", "gymnasium", "pydantic"} & set(loaded)
+
+
+def test_list_and_config_explain_each_setting_and_config_reads_back():
+    assert "(same | permute | drift | offset)" in cli("list", "permuted-pendulum")
+    printed = cli("config", "bro+redo", "permuted-cartpole")
+    settings = [line for line in printed.splitlines()[2:] if line[0].isalpha()]
+    assert len(settings) > 60 and not [line for line in settings if " # " not in line]
+    Path("again.yaml").write_text(printed, "utf-8")
+    assert cli("config", "bro+redo", "cartpole-swingup", "--config", "again.yaml") == printed

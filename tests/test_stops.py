@@ -68,6 +68,7 @@ def in_trouble(words, variables, output=subprocess.PIPE, before=()):
 
 
 @pytest.mark.parametrize("kind", ["one", pytest.param("seeds", marks=slow), "sweep"])
+@pytest.mark.slow
 def test_a_closed_terminal_saves_every_run(kind):
     master, terminal = pty.openpty()
     variables = {**trouble("wait"), "TERM": "xterm"}
@@ -93,6 +94,7 @@ def test_under_nohup_a_hangup_is_ignored(kind):
 
 
 @pytest.mark.parametrize("kind", ["one", pytest.param("sweep", marks=slow)])
+@pytest.mark.slow
 def test_runs_go_on_when_the_reader_of_their_output_leaves(kind):
     with in_trouble(command(kind, SETTINGS), trouble("wait")) as child:
         child.stdout.close()
@@ -113,6 +115,7 @@ def test_runs_go_on_when_the_reader_of_their_output_leaves(kind):
         pytest.param("sweep", "hang in C", signal.SIGKILL, marks=slow),
     ],
 )
+@pytest.mark.slow
 def test_a_second_signal_ends_a_hung_run_and_leaves_no_orphan(kind, hang, second):
     with in_trouble(command(kind, ENDLESS), trouble(hang)) as child:
         child.terminate()
@@ -151,6 +154,7 @@ def test_eval_names_the_step_that_it_scores():
 
 
 @pytest.mark.parametrize("name", ["a.mp4", pytest.param("a.gif", marks=slow)])
+@pytest.mark.slow
 def test_a_video_that_cannot_be_written_whole_leaves_the_old_one(name):
     run = train(env=TROUBLED)
     zoo.evaluate(run, video=name)
@@ -166,6 +170,7 @@ def test_a_video_that_cannot_be_written_whole_leaves_the_old_one(name):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=slow)])
+@pytest.mark.slow
 def test_a_signal_during_a_video_leaves_nothing(number):
     Path("films").mkdir()
     words = ["eval", str(train(env=TROUBLED)), "--episodes", "99", "--video", "films/a.mp4"]

@@ -133,5 +133,7 @@ def test_a_run_of_each_format_opens_whole_and_resumes(stored):
         now |= now.pop("methods")[0]
     torch.testing.assert_close(now, state["agent"], rtol=0, atol=0)
     zoo.resume(run, steps=60)
-    assert all(rows(run, name)[: len(table)] == table for name, table in before.items())
+    for name, table in before.items():  # It may have gained columns.
+        assert all(a.items() <= b.items() for a, b in zip(table, rows(run, name), strict=False))
+        assert len(rows(run, name)) >= len(table)
     assert rows(run)[-1]["updates"] == "50"

@@ -60,6 +60,8 @@ SIZES = {  # runs, and their updates
     "continual-mnist-reduced": (30, 30 * 40 * 5 * 32),
     "random-label-reduced": (75, 75 * 20 * 100 * 38),
     "permuted-reduced": (30, 30 * 100 * 500),
+    "bench-anchors": (70, 10 * (2 * (216_000 + 202_500 + 229_400) + 118_000)),
+    "bench-search": (240, 60 * (216_000 + 202_500 + 229_400 + 118_000)),
 }
 
 
@@ -82,7 +84,7 @@ def test_a_dry_run_lists_and_counts_the_papers_experiments(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", packaged_names("experiments"))
+@pytest.mark.parametrize("name", [x for x in packaged_names("experiments") if x != "bench-search"])
 def test_every_experiment_goes_from_sweep_to_figure(name):
     plan = experiment.load(name, {})
     first = next(iter(plan.runs.values()))
@@ -92,6 +94,8 @@ def test_every_experiment_goes_from_sweep_to_figure(name):
     else:
         small |= {"steps": 12, "warmup_steps": 10, "eval_every": 4, "eval_episodes": 1}
         small |= {"env_kwargs.max_episode_steps": 5}
+    if name == "bench-anchors":
+        small |= {"task_steps": 12, "task_warmup_steps": 2}
     if any("period" in config.flat() for config in plan.runs.values()):
         small["period"] = {"r3-period": [20, 50, 100], "r3-period-reduced": [20, 50]}.get(name, 20)
     result = process("sweep", name, *flags(**small))
@@ -201,6 +205,7 @@ def test_a_sweep_survives_failures_then_resumes_and_skips_and_never_mixes():
     )
 
 
+@pytest.mark.slow
 def test_a_stopped_sweep_goes_on():
     file = write(seed=[0, 1, 2])
     stopping = {**os.environ, "TOY_COMMAND": "kill -INT 0; sleep 0.3"}

@@ -167,6 +167,7 @@ class Normalised(SAC):
         pytest.param(Normalised, {}, marks=slow),
     ],
 )
+@pytest.mark.slow
 def test_rare_changes_and_changes_to_tensors_stay_compiled(kind, settings):
     agent, said = both(kind, 25, **settings)
     assert agent.compiler.compiled and not said
@@ -228,8 +229,7 @@ class PenaltyReadsTheCount(L2Init):
     "kind",
     [
         ChangedByEachStep,
-        ReadsTheCount,
-        PenaltyReadsTheCount,
+        *(pytest.param(k, marks=slow) for k in (ReadsTheCount, PenaltyReadsTheCount)),
         *(pytest.param(k, marks=slow) for k in (ChangedByEachDraw, Decorated, ReadsTheClock)),
     ],
 )
@@ -408,6 +408,7 @@ class Doubling(SAC):
         super().store(*transition)
 
 
+@pytest.mark.slow
 def test_a_buffer_takes_what_the_run_can_fill_and_grows_if_it_gets_more(monkeypatch):
     sizes, add = set(), ReplayBuffer.add
 

@@ -11,18 +11,34 @@ from typing import TYPE_CHECKING, Any
 from .errors import Interrupted, ZooError
 
 if TYPE_CHECKING:
-    from .api import evaluate, load, resume, train, train_continual
+    from .api import (
+        bench,
+        curves,
+        evaluate,
+        load,
+        report,
+        resume,
+        sweep,
+        train,
+        train_continual,
+        tune,
+    )
     from .attaching import attach
 
 __all__ = [
     "Interrupted",
     "ZooError",
     "attach",
+    "bench",
+    "curves",
     "evaluate",
     "load",
+    "report",
     "resume",
+    "sweep",
     "train",
     "train_continual",
+    "tune",
 ]
 
 # Python started in a clone finds this folder first, and the subpackages in the installed copy.

@@ -22,6 +22,22 @@ class UserPath(click.Path):
 
 
 PATH = UserPath()
+# Settings go to the Python functions as keywords, beside these.
+KEYWORDS = (
+    "config",
+    "source",
+    "out",
+    "quiet",
+    "callback",
+    "on",
+    "options",
+    "dry_run",
+    "quick",
+    "trials",
+    "parallel",
+    "experiment",
+    "agents",
+)
 
 
 class Group(click.Group):
@@ -77,6 +93,7 @@ train_options = options(
 )
 agent_option = click.option("--agent", metavar="FILE", help="Your agent's file, moved or edited.")
 data_option = click.option("--data", type=PATH, help="IDX folder, CIFAR archive or .npz.")
+best_option = click.option("--best", is_flag=True, help="The best policy, not the latest.")
 env_option = click.option("--env", metavar="ID", help="Your environment, moved or renamed.")
 
 
@@ -89,17 +106,20 @@ def given(pairs: tuple[str, ...] = (), **flags: str | None) -> dict[str, Any]:
         key, equals, text = (word.strip() for word in pair.partition("="))
         if not equals:
             raise ZooError(f"--set takes KEY=VALUE, not {pair!r}.")
+        if key in KEYWORDS:
+            raise ZooError(f"{key} is no setting. For the command's options, see --help.")
         if key in settings:
             raise ZooError(f"{key} is given twice. Give it once.")
         settings[key] = yamlfile.parse(text, f"The value of {key}")
     return settings
 
 
-def per_seed(pairs: tuple[str, ...], seeds: tuple[str, ...], **flags: Any) -> list[dict[str, Any]]:
+def with_seeds(pairs: tuple[str, ...], seeds: tuple[str, ...], **flags: Any) -> dict[str, Any]:
+    """With several, `seed` is a list."""
     settings = [given(pairs, seed=seed, **flags) for seed in seeds or [None]]
     if names := {"agent", "env", "method", "benchmark"} & set(settings[0]):
         raise ZooError(f"{min(names)} is an argument of the command, not a value for --set.")
-    return settings
+    return settings[0] | ({"seed": [each["seed"] for each in settings]} if seeds[1:] else {})
 
 
 @main.command()
@@ -109,15 +129,7 @@ def train(
     agent: str, env: str, file: Path | None, source: Path | None, out: Path | None, **flags: Any
 ) -> None:
     """Train AGENT on ENV. AGENT is a name or a .py file, or several joined by +."""
-    from .config import neighbours
-
-    with neighbours.announced():
-        from .api import as_run, configure
-        from .sweeps.pool import start_seeds
-
-        stored = as_run(source)
-        configs = [configure(agent, env, file, stored, s) for s in per_seed(**flags)]
-        start_seeds(configs, out, stored)
+    zoo.train(agent, env, config=file, source=source, out=out, **with_seeds(**flags))
 
 
 @main.command()
@@ -133,14 +145,8 @@ def continual(
     **flags: Any,
 ) -> None:
     """Run METHOD on a supervised BENCHMARK. METHOD is a name or a .py file, or several with +."""
-    from .config import neighbours
-
-    with neighbours.announced():
-        from .api import configure_continual
-        from .sweeps.pool import start_seeds
-
-        settings = [{**s, "data": data} if data else s for s in per_seed(**flags)]
-        start_seeds([configure_continual(method, benchmark, file, s) for s in settings], out)
+    settings: dict[str, Any] = with_seeds(**flags) | ({"data": data} if data else {})
+    zoo.train_continual(method, benchmark, config=file, out=out, **settings)
 
 
 @main.command()
@@ -164,18 +170,19 @@ def inspect(runs: tuple[Path, ...], out: Path, at: tuple[int, ...], **choices: A
 def config(agent: str, env: str, file: Path | None, source: Path | None, **flags: Any) -> None:
     """Print the YAML that `train`, or for a benchmark `continual`, would use."""
     from .api import as_run, configure, configure_continual
-    from .config import hardware, yamlfile
+    from .config import hardware
+    from .config.explaining import commented
     from .config.listing import packaged_names
 
-    settings, *others = per_seed(**flags)
-    if others:
+    settings = with_seeds(**flags)
+    if isinstance(settings.get("seed"), list):
         raise ZooError("A file of settings has one seed. Give --seed once.")
     if env in packaged_names("benchmarks"):
         chosen = configure_continual(agent, env, file, settings)
     else:
         chosen = configure(agent, env, file, as_run(source), settings)
     hardware.find_device(chosen.run.device)
-    click.echo(yamlfile.dump(chosen.flat()), nl=False)
+    click.echo(commented(chosen), nl=False)
 
 
 @main.command()
@@ -194,37 +201,52 @@ def resume(run: Path, agent: str | None, env: str | None, data: Path | None, **f
 @click.option("--seed", metavar="S", help="Default: the run's, which repeats its evaluation.")
 @click.option("--video", type=PATH, metavar="FILE", help="Film the episodes, to .mp4 or .gif.")
 @click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
-@options(agent_option, env_option)
+@options(best_option, agent_option, env_option)
 def evaluate(
-    run: Path, video: Path | None, as_json: bool, agent: str | None, env: str | None, **flags: Any
+    run: Path, as_json: bool, episodes: str | None, seed: str | None, **choices: Any
 ) -> None:
     """Play the policy of RUN, or of a snapshot in it, deterministically."""
     import json
-    import statistics
 
     from .api import score
 
     with console.stdout_reserved() as stdout:
-        step, returns = score(run, video=video, agent=agent, env=env, **given(**flags))
-        mean, std = statistics.fmean(returns), statistics.pstdev(returns)
+        step, played = score(run, **given(episodes=episodes, seed=seed), **choices)
+        returns, figures = played.returns, played.figures
+        mean, std = figures["return"], figures["std"]
+        success = {key: x for key, x in figures.items() if key == "success"}
         if as_json:
-            line = json.dumps({"mean": mean, "std": std, "returns": returns, "step": step})
+            line = json.dumps(
+                {"mean": mean, "std": std, "returns": returns, "step": step, **success}
+            )
         else:
             spread = f"mean ± sd of {len(returns)} episodes"
             line = f"return {mean:.1f} ± {std:.1f} ({spread}) at step {step:,}"
+            line += "".join(f"; success {share:.0%}" for share in success.values())
         click.echo(line, stdout)
 
 
 @main.command()
-@click.argument("agent")
-@click.option("-o", "--out", type=PATH, metavar="FILE", required=True, help="The file to write.")
+@click.argument("subject", metavar="AGENT|RUN")
+@click.option("-o", "--out", type=PATH, metavar="FILE", required=True, help="A .py or .onnx file.")
 @click.option("--force", is_flag=True, help="Replace a file that is there.")
 @click.option("--with", "keep", multiple=True, metavar="SETTING", help="Keep one that is off.")
-def export(agent: str, out: Path, force: bool, keep: tuple[str, ...]) -> None:
-    """Write AGENT as one Python file that does not need the zoo."""
+@options(best_option, agent_option)
+def export(subject: str, out: Path, force: bool, keep: tuple[str, ...], **of_run: Any) -> None:
+    """Write AGENT as one Python file that does not need the zoo, or RUN's policy as ONNX."""
+    if out.suffix == ".onnx":
+        from .export.onnx_file import write_onnx
+
+        if keep:
+            raise ZooError("--with is for a .py file. A policy has its run's settings.")
+        write_onnx(zoo.load(subject, **of_run), out, force)
+        click.echo(f"Wrote {out}. It takes `observation`, as (batch, numbers), and gives `action`.")
+        return
     from .export.single_file import write_export
 
-    write_export(agent, out, force, keep)
+    if any(of_run.values()) or Path(subject, "config.yaml").is_file():
+        raise ZooError("A run's policy needs a file that ends in .onnx.")
+    write_export(subject, out, force, keep)
     click.echo(f"Wrote {out}. Import it, run it as a script, or give it to `zoo train`.")
 
 
@@ -244,9 +266,7 @@ def bench(
     agents: tuple[str, ...], pairs: tuple[str, ...], extra: tuple[str, ...], **choices: Any
 ) -> None:
     """Score agents on the standard suite, beside the leaderboard. Run again to resume."""
-    from .leaderboard.bench import bench
-
-    bench(agents, given(pairs), options=given(extra), **choices)
+    zoo.bench(agents, options=given(extra), **choices, **given(pairs))
 
 
 @main.command()
@@ -256,19 +276,39 @@ def bench(
 @click.option("--out", type=PATH, metavar="DIR", help="Default: runs/EXPERIMENT.")
 def sweep(experiment: str, pairs: tuple[str, ...], extra: tuple[str, ...], **choices: Any) -> None:
     """Run EXPERIMENT, a name or a YAML file, and write its report. Run again to resume."""
-    from .sweeps.sweep import sweep
+    zoo.sweep(experiment, options=given(extra), **choices, **given(pairs))
 
-    sweep(experiment, given(pairs), options=given(extra), **choices)
+
+@main.command()
+@click.argument("experiment")
+@click.option("--trials", type=click.IntRange(1), required=True, help="How many in all.")
+@click.option("--parallel", type=click.IntRange(1), default=2, help="Trials at a time. Default: 2.")
+@many_options
+@click.option("--out", type=PATH, metavar="DIR", help="Default: runs/EXPERIMENT.")
+def tune(experiment: str, pairs: tuple[str, ...], extra: tuple[str, ...], **choices: Any) -> None:
+    """Search the ranges in the file EXPERIMENT for the best settings. Run again to resume."""
+    zoo.tune(experiment, options=given(extra), **choices, **given(pairs))
 
 
 @main.command()
 @click.argument("paths", nargs=-1, required=True, type=PATH, metavar="PATH...")
 @click.option("--out", type=PATH, metavar="DIR", required=True, help="For the figures and tables.")
-def report(paths: tuple[Path, ...], out: Path) -> None:
-    """Compare the runs in these folders, and the curves in these CSV files."""
-    from .reports.report import write_report
-
-    click.echo(write_report(list(paths), out))
+@click.option("--label", "labels", multiple=True, nargs=2, metavar="OLD NEW", help="Repeatable.")
+@click.option("--order", multiple=True, metavar="LABEL", help="These come first. Repeatable.")
+@click.option(
+    "--color", "colors", multiple=True, nargs=2, metavar="LABEL COLOR", help="Repeatable."
+)
+@click.option("--baseline", metavar="LABEL", help="What the others are compared with.")
+@click.option("--band", metavar="sd|se|ci|range|none", help="Around each curve. Default: sd.")
+@click.option("--measure", metavar="COLUMN", help="Such as success. Default: return.")
+@click.option("--x", metavar="steps|updates|time", help="The curves' axis. Default: steps.")
+@click.option("--agent", metavar="NAME", help="For files that do not name theirs.")
+@click.option("--agent-of", "agents", multiple=True, nargs=2, metavar="PATH NAME", help="For some.")
+@click.option("--env", metavar="NAME", help="For files that do not name their task.")
+def report(paths: tuple[Path, ...], out: Path, **look: Any) -> None:
+    """Compare the runs in these folders, and other people's curves in these files."""
+    look |= {key: dict(look[key]) for key in ("labels", "colors", "agents")}
+    click.echo(zoo.report(paths, out=out, **{key: value for key, value in look.items() if value}))
 
 
 @main.command("list")

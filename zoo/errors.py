@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import importlib.util
 import re
 from collections.abc import Iterable, Iterator
 
@@ -36,6 +37,11 @@ def unknown(kind: str, name: object, known: Iterable[str], otherwise: str) -> Zo
     near = difflib.get_close_matches(str(name).lower(), spellings, n=3, cutoff=0.5)
     hint = f"Did you mean {' or '.join(spellings[word] for word in near)}? " if near else ""
     return ZooError(f"There is no {kind} {name!r}. {hint}{otherwise}")
+
+
+def need(module: str, extra: str, what: str) -> None:
+    if not importlib.util.find_spec(module):
+        raise ZooError(f'{what} needs an extra. In your clone: pip install -e ".[{extra}]"')
 
 
 @contextlib.contextmanager

@@ -23,7 +23,6 @@ from .reads import ATTRIBUTE_BUILTINS, UNKNOWN, Reads, Untraceable, is_library
 ATTRIBUTE_USES = {
     "LOAD_ATTR": "read",
     "LOAD_SUPER_ATTR": "read",
-    "LOAD_METHOD": "call",
     "STORE_ATTR": "write",
     "DELETE_ATTR": "write",
 }
@@ -159,15 +158,18 @@ class Frame:
             value = self.reads.attribute(owner, key, "read" if self.library else use)
             return UNKNOWN if use == "write" else value
         self.reads.pass_on(self.top)
-        if operation in ("LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_DEREF"):
-            return frame.f_locals.get(key, UNKNOWN)
-        if "LOAD_FAST" in operation:  # Later Pythons load two in one instruction.
-            for name in key if isinstance(key, tuple) else [key]:
-                self.reads.pass_on(frame.f_locals.get(name))
-        elif operation.endswith("_GLOBAL"):
+        if "LOAD_FAST" in operation or operation == "LOAD_DEREF":
+            # One instruction may load two variables, or store one and then load one.
+            first, last = key if isinstance(key, tuple) else (None, key)
+            if operation.startswith("STORE"):
+                return UNKNOWN if first == last else frame.f_locals.get(last, UNKNOWN)
+            if first:
+                self.reads.pass_on(frame.f_locals.get(first))
+            return frame.f_locals.get(last, UNKNOWN)
+        if operation.endswith("_GLOBAL"):
             value = self.read_global(frame, key)
             return value if operation == "LOAD_GLOBAL" else UNKNOWN
-        elif operation in UNFOLLOWED and not self.library:
+        if operation in UNFOLLOWED and not self.library:
             raise Untraceable(f"it has an `{UNFOLLOWED[operation]}` statement")
         return UNKNOWN
 

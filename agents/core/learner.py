@@ -124,6 +124,10 @@ class Learner(Stateful):
         """A batch of recent data."""
         raise NotImplementedError
 
+    def delay(self, part: Part) -> int:
+        """Updates for each step of a network's optimiser."""
+        return 1
+
     def restarted(self, part: Part) -> None:
         """Answer to a whole network having been drawn anew."""
 

@@ -1,9 +1,8 @@
 """The settings that every learner has. Each field carries its bounds, its meaning and its roles."""
 
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
-T = TypeVar("T")
 Report = dict[str, float]  # figures for the logs
 
 Count = Annotated[int, ">= 1"]
@@ -26,7 +25,7 @@ Role = Literal[
 Activation = Literal["relu", "leaky_relu", "tanh", "gelu", "silu", "elu", "crelu"]
 
 
-def setting(default: T, meaning: str, *roles: Role) -> T:
+def setting[T](default: T, meaning: str, *roles: Role) -> T:
     return field(default=default, metadata={"meaning": meaning, "roles": roles})
 
 

@@ -141,7 +141,10 @@ def built(
         raise ValueError(f"roles has no key {unknown.pop()!r}: use {', '.join(vars(Roles()))}")
     Roles(**stated).check(name for name, _ in members[0].named_parameters())
     if stack:
-        stated = {role: [f"[01].{name}" for name in names] for role, names in stated.items()}
+        stated = {
+            role: [f"{i}.{name}" for i in range(len(members)) for name in names]
+            for role, names in stated.items()
+        }
     flat = "shape" not in inspect.signature(kind).parameters
     network = Built(Twins(members) if stack else members[0], shape, flat, Roles(**stated))
     if network.draws(training=False):

@@ -2,3 +2,7 @@
 common:
   replay_ratio: 1
   eval_every: 50_000
+
+redq: &redq # one update of the actor for each step
+  actor_delay: 1
+droq: *redq

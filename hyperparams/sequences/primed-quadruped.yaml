@@ -5,3 +5,7 @@ common:
   replay_ratio: 1
   warmup_steps: 100
   priming_updates: 100_000
+
+redq: &redq # one update of the actor for each step
+  actor_delay: 1
+droq: *redq

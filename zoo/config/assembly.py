@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ..agents.method import Periodic
 from ..envs import registry
@@ -16,10 +16,8 @@ from .config import Config, ContinualConfig, Schema, TrainConfig
 from .listing import HYPERPARAMS, packaged_names
 from .methods import built_in, loosely
 
-C = TypeVar("C", bound=Config)
 
-
-def with_env_code(config: C) -> C:
+def with_env_code[C: Config](config: C) -> C:
     """`config` with the user's part in its environment. This may run that part."""
     if not isinstance(config, TrainConfig):
         return config
@@ -93,15 +91,22 @@ def environment_name(env: str) -> str:
     return name
 
 
+def packaged_layers(recipe: Recipe, env: str, sequence: str | None) -> list[dict[str, Any]]:
+    files = [HYPERPARAMS / "sequences" / f"{sequence}.yaml"] if sequence else []
+    sources = environment_files(env), with_family(files)
+    return [layer for source in sources for layer in packaged(source, TrainConfig, recipe)]
+
+
 def train_config(
     agent: AgentChoice, env: str | registry.Factory, *layers: Mapping[str, Any]
 ) -> TrainConfig:
     recipe = catalog.find(agent)
-    files = []
+    sequence = None
     if isinstance(env, str):
-        if (sequence := registry.loosely(env)) in packaged_names("sequences"):
-            files = [HYPERPARAMS / "sequences" / f"{sequence}.yaml"]
-            env, layers = yamlfile.read(files[0])["env"], ({"sequence": sequence}, *layers)
+        if registry.loosely(env) in packaged_names("sequences"):
+            sequence = registry.loosely(env)
+            file = HYPERPARAMS / "sequences" / f"{sequence}.yaml"
+            env, layers = yamlfile.read(file)["env"], ({"sequence": sequence}, *layers)
         name = known = environment_name(str(env))
     elif callable(env):
         known, code = factory.examined(env)
@@ -109,9 +114,7 @@ def train_config(
         name = f"<factory {known}>" if known else "<factory>"
     else:
         raise ZooError("Give the environment's name, or a function that makes a new one each time.")
-    sources = environment_files(known), with_family(files)
-    usual = (layer for source in sources for layer in packaged(source, TrainConfig, recipe))
-    config = TrainConfig.of(recipe, name, *usual, *layers)
+    config = TrainConfig.of(recipe, name, *packaged_layers(recipe, known, sequence), *layers)
     if isinstance(env, str):
         return with_env_code(config)
     for key in ("env_kwargs", "task_env_kwargs", "task_envs"):

@@ -6,7 +6,7 @@ import operator
 import typing
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import pydantic
 
@@ -14,7 +14,6 @@ from ..agents.core.settings import Role, about
 from ..errors import ZooError
 from .yamlfile import TRUTH
 
-T = TypeVar("T")
 SIGNS = {">": "gt", ">=": "ge", "<": "lt", "<=": "le"}
 
 
@@ -81,7 +80,7 @@ def validated(validator: pydantic.TypeAdapter[Any], value: Any) -> Any:
         return words[0]
 
 
-def checked(kind: type[T], values: Mapping[str, Any]) -> T:
+def checked[T](kind: type[T], values: Mapping[str, Any]) -> T:
     """An instance of a settings class, from those of `values` that belong to it."""
     accepted = {}
     for key, validator in validators(kind).items():  # type: ignore[arg-type]

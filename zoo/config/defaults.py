@@ -6,7 +6,9 @@ from typing import Any
 
 from ..errors import ZooError
 from . import catalog, yamlfile
+from .assembly import continual_config, packaged_layers
 from .config import ContinualConfig, Schema, TrainConfig
+from .listing import packaged_names
 from .methods import BUILT_IN, split
 
 # What every run on an environment has recorded, since the first release
@@ -30,6 +32,22 @@ def defaults(name: str, supervised: bool) -> dict[str, Any]:
         return defaults("sac", supervised)
     values = Schema(kind, recipe).defaults
     return dict(yamlfile.parse(yamlfile.dump(values), "the defaults"))
+
+
+@functools.cache
+def packaged_defaults(
+    name: str, task: str, sequence: str | None, supervised: bool
+) -> dict[str, Any]:
+    """With the packaged YAML. A user's agent gets those of SAC, and none of its own."""
+    name = name if all(piece in BUILT_IN for piece in split(name)) else "sac"
+    try:
+        if supervised:
+            return continual_config(name, task).flat()
+        recipe, known = catalog.find(name), sequence in packaged_names("sequences")
+        layers = packaged_layers(recipe, task, sequence if known else None)
+        return TrainConfig.of(recipe, task, *layers).flat()
+    except ZooError:  # It needs some setting to be changed.
+        return defaults(name, supervised)
 
 
 def with_defaults(values: Mapping[str, Any]) -> dict[str, Any]:

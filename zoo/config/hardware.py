@@ -11,7 +11,6 @@ import torch
 from ..agents import fast
 from ..errors import ZooError
 from . import memory, neighbours
-from .assembly import C
 from .config import Config
 
 ZOO = "plasticity-zoo"
@@ -105,7 +104,7 @@ def useful_threads(values: dict[str, Any]) -> int:
     return threads if values["device"] == "cpu" else 1
 
 
-def resolve(config: C) -> C:
+def resolve[C: Config](config: C) -> C:
     """Replace each `auto` that depends on the machine."""
     values, s, device = config.flat(), config.learner, announce_device(config.run.device)
     choices = {

@@ -22,6 +22,7 @@ class RunSettings:
     snapshot_every: Natural = setting(
         0, "steps, or tasks, between kept copies of the weights; 0 keeps none", "recording"
     )
+    wandb: str | None = setting(None, "a Weights & Biases project to log to", "recording")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +36,7 @@ class LoopSettings(RunSettings):
     eval_episodes: Count = setting(10, "episodes in each evaluation")
     eval_max_steps: Count = setting(10_000, "ends an evaluation episode that has no time limit")
     log_every: Count = setting(250, "steps between TensorBoard points", "recording")
+    snapshot_buffer: bool = setting(False, "snapshots keep the buffer, to branch from", "recording")
     measured_interventions: Natural = setting(10, "how many get their returns before and after")
     intervention_episodes: Count = setting(3, "episodes for each of those returns")
     action_bounds: tuple[float, float] | None = setting(None, "[low, high] for every action")

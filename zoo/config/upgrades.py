@@ -1,7 +1,6 @@
 """Refuses a user's class whose code would be ignored, or would fail in the middle of a run."""
 
 import dataclasses
-import dis
 import inspect
 from collections.abc import Iterator
 from types import CodeType
@@ -11,6 +10,7 @@ from ..agents.core.learner import Learner
 from ..agents.method import Method, Periodic
 from ..agents.sac import SAC
 from ..errors import ZooError
+from ..usercode.functions import plain_steps
 from .checking import keys
 
 CHANGELOG = 'See "Upgrading" in CHANGELOG.md.'
@@ -41,10 +41,10 @@ def users_members(kind: type) -> dict[str, Any]:
 def paths(code: CodeType) -> Iterator[tuple[str, bool]]:
     """Each chain such as `self.settings.beta` in a function, and whether it is written to."""
     aliases, path = dict[str, str](), ""
-    for step in dis.get_instructions(code):
-        if step.opname.startswith("LOAD_FAST") or step.opname == "LOAD_DEREF":
+    for step in plain_steps(code):
+        if step.opname in ("LOAD_FAST", "LOAD_DEREF"):
             path = aliases.get(step.argval, step.argval)
-        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"):
+        elif step.opname in ("LOAD_ATTR", "STORE_ATTR"):
             path = f"{path}.{step.argval}"
             yield path, step.opname == "STORE_ATTR"
         elif step.opname in ("STORE_FAST", "STORE_DEREF") and path == "self.settings":

@@ -1,5 +1,8 @@
 """Reads and writes settings as YAML in which 3e-4 is a number, and no and off are false."""
 
+import contextlib
+import copy
+import functools
 import io
 import re
 import unicodedata
@@ -21,6 +24,7 @@ MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
 TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 TEXT, BOOLEAN = "tag:yaml.org,2002:str", "tag:yaml.org,2002:bool"
+SEED = re.compile(rb"^seed: ([1-9]\d*|0)$", re.MULTILINE)
 ODD_SPACE = re.compile(r"[^\S \t\r\n]")
 # A joiner between two characters outside ASCII belongs to the spelling of a word or an emoji.
 LETTER = re.compile(r"(?<![\0-\x7f])[\u200c\u200d](?=[^\0-\x7f])|([^\0-\x7f])")
@@ -94,10 +98,25 @@ def read(path: Path) -> dict[str, Any]:
         raise ZooError(f"{path} is over 1 MB, too large for settings. Is it the right file?")
     marks = CHECKPOINT, PROVENANCE
     in_a_run = path.name == CONFIG and any(path.with_name(n).exists() for n in marks)
-    data = parse(content, str(path), typed=not in_a_run)
+    data = stored(content, str(path)) if in_a_run else parse(content, str(path), typed=True)
     if not isinstance(data, dict | None):
         raise ZooError(f"{path} must hold lines of `key: value`, with a space after the colon.")
     return data or {}
+
+
+def stored(content: bytes, where: str) -> Any:
+    """A run's settings. Parsing is slow, so the seeds of one experiment share the work."""
+    if seed := SEED.search(content):
+        with contextlib.suppress(ZooError, TypeError):  # Below, the message names the file.
+            return copy.deepcopy(parsed_once(SEED.sub(b"seed: 0", content))) | {
+                "seed": int(seed[1])
+            }
+    return parse(content, where)
+
+
+@functools.lru_cache(1024)
+def parsed_once(content: bytes) -> Any:
+    return parse(content, "")
 
 
 class Representer(SafeRepresenter):

@@ -105,12 +105,17 @@ UNUSED = [
     Feature(
         "",
         known={
+            "setting[T](": "setting(",
             "*roles: Role) -> T:\n": (
                 '*roles):\n    """Only the zoo reads `roles`: a resume cannot change a "shape" or '
                 '"fixed" setting."""\n'
-            )
+            ),
         },
     ),
+    # Headings, which no longer fit once `Learner` has joined `SAC`
+    Feature("", known={"    # Acting\n\n": "", "    # For the logs and the methods\n\n": ""}),
+    # `recording` says the same.
+    Feature("", known={'"""Each layer\'s input and output for this batch."""': GONE}),
     # Other networks and learners
     Feature(
         "ridge_reset",
@@ -260,7 +265,9 @@ COMBINED = Feature(
     },
 )
 # The signs of an export with modern.py
-FOR_MODERN = f"{OWN_CODE} notes ridge_reset adalin layer_norm weight_decay final_learning_rate"
+FOR_MODERN = (
+    f"{OWN_CODE} after_step notes ridge_reset adalin layer_norm weight_decay final_learning_rate"
+)
 FEATURES = [*SETTINGS.values(), *HOOKS, *UNUSED, *FOR_OWN_CODE, COMBINED]
 # Each joins its subclass, where it has only one.
 MERGED = "NetworkSettings AdamSettings LearnerSettings Layer Method Periodic Learner"

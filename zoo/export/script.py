@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 from ..agents.core.settings import Count, Natural, Positive, setting
+from ..agents.fast import useful_threads
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +119,7 @@ def main(kind: Any) -> None:
     env = make_env(flags["env"], run.seed)
     sizes = env.observation_space.shape[0], env.action_space.shape[0]
     agent = kind(*sizes, s, seed=run.seed, device=run.device, methods=given_methods(kind, flags))
-    threads = max(1, s.batch_size * s.hidden_units**2 // 2**21)  # More would only slow it down.
+    threads = useful_threads(s.batch_size, s.hidden_units)
     torch.set_num_threads(min(threads, torch.get_num_threads()))
     os.makedirs("runs", exist_ok=True)
     folder, writer = tempfile.mkdtemp(prefix=f"{env.spec.name}_{run.seed}_", dir="runs"), None

@@ -23,7 +23,7 @@ from .pruning import Without, returned, shake, unchecked, untyped
 
 HEADER = '''\
 # /// script
-# requires-python = ">=3.11"
+# requires-python = ">=3.12"
 # dependencies = {dependencies}
 # ///
 # ruff: noqa: RUF009, RUF100
@@ -158,7 +158,7 @@ def section(code: Code, titled: bool) -> str:
 def formatted(text: str, agent: str) -> str:
     """Ruff merges the imports, finds any name that is missing, and lays out the lines."""
     ruff = [sys.executable, "-m", "ruff"]
-    options = ["--isolated", "--no-cache", "--line-length=100", "--target-version=py311", "-"]
+    options = ["--isolated", "--no-cache", "--line-length=100", "--target-version=py312", "-"]
     for words in (
         ["check", "--select=F401,F811,F821,I", "--fix", "--output-format=concise"],
         ["format", "--config=format.skip-magic-trailing-comma=true"],

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from ..config.config import Config
 from ..errors import ZooError
 from ..reports import text
 from ..sweeps import pool
@@ -25,7 +26,7 @@ def bench(
     out: Path | None,
     on: str,
     options: dict[str, Any],
-) -> None:
+) -> pd.DataFrame:
     suite, say = Suite.read(), Progress().say
     out = out or Path("runs", f"bench-{suite.version}")
     entrants = suite.entrants(agents, settings)
@@ -35,7 +36,7 @@ def bench(
         for name, configs in entrants.items()
         for config in configs
     ]
-    runs = {out / run_folder(config): config for _, config in planned}
+    runs: dict[Path, Config] = {out / run_folder(config): config for _, config in planned}
     failures = complete(f"Suite {suite.version}", runs, out, on, options) if runs else {}
     # An agent with a failed run gets no score there: a mean of the others would flatter it.
     failed = {(name, c.title) for name, c in planned if out / run_folder(c) in failures}
@@ -51,13 +52,13 @@ def bench(
         for name, config in planned
         if (name, config.title) not in failed
     )
-    if len(own) or not runs:
-        show(suite, own, out)
+    table = show(suite, own, out) if len(own) or not runs else own
     if failures:
         raise ZooError(pool.failure_summary(failures, len(runs)))
+    return table
 
 
-def show(suite: Suite, own: pd.DataFrame, out: Path) -> None:
+def show(suite: Suite, own: pd.DataFrame, out: Path) -> pd.DataFrame:
     marked = own.assign(agent=[f"{name} (yours)" for name in own.get("agent", ())])
     table = board.summary(suite, pd.concat([pd.read_csv(LEADERBOARD), marked], ignore_index=True))
     cells = board.as_text(table)
@@ -69,3 +70,4 @@ def show(suite: Suite, own: pd.DataFrame, out: Path) -> None:
     print(f"Suite {suite.version}: 0 is a random policy, and 1 a new agent for each task.\n")
     print(cells.to_string(index=False))
     print(f"\nThe figure is {out / 'leaderboard.png'}")
+    return table

@@ -7,7 +7,7 @@ import numpy as np
 
 from .comparison import by_label, span
 from .groups import Group, xy
-from .labels import unequal
+from .labels import SWITCHES, unequal
 from .runs import Run
 
 
@@ -49,6 +49,13 @@ def caveats(groups: list[Group]) -> Iterator[str]:
         if min(starts) < max(starts):
             first = span((min(starts), max(starts)))
             yield f"On {task}, each area begins at its curve's first point, {kind.x} {first}."
+        ours = [group for group in found if not group.first.source]
+        common = set.intersection(*({*g.first.settings} for g in ours)) if ours else set()
+        hidden = common & unequal([g.first for g in ours]) - {
+            k for g in ours for k in g.differences
+        }
+        if hidden - {*SWITCHES}:
+            yield f"On {task}, the agents' own defaults differ in {', '.join(sorted(hidden))}."
         if score != kind.measures[0] and any(
             g.first.curve[kind.measures[0]].count() for g in found
         ):

@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -26,7 +27,9 @@ def column_name(cell: str) -> str:
     return "_".join(cell.lower().split())
 
 
-def read_cells(path: Path, notes: list[str]) -> tuple[pd.DataFrame, str]:
+def read_cells(
+    path: Path, notes: list[str], is_header: Callable[[list[str]], bool]
+) -> tuple[pd.DataFrame, str]:
     """The text under the header, indexed by line, and the separator."""
     try:
         text = INVISIBLE.sub("", path.read_text("utf-8-sig"))
@@ -39,7 +42,7 @@ def read_cells(path: Path, notes: list[str]) -> tuple[pd.DataFrame, str]:
         try:
             for cells in reader:
                 header = [*map(column_name, cells)]
-                if any(set(required(kind)) <= set(header) for kind in (RL, SUPERVISED)):
+                if is_header(header):
                     rows = [(reader.line_num, row) for row in reader]
                     return as_table(path, header, dict(rows), separator, notes), separator
         except csv.Error as error:
@@ -62,6 +65,8 @@ def why_no_header(text: str) -> str:
         forms = ", or with ".join(",".join(required(kind)) for kind in (RL, SUPERVISED))
         return f"is not a table of curves. It needs a header with {forms}."
     remedy = "Rename or add columns."
+    if {*missing} <= {"agent", "env"}:
+        remedy = f"Add --{missing[0]} NAME, or that column."
     if "value" in header:
         remedy = (
             f"If it has a row for each metric, keep only the rows of the {required(kind)[-1]}. "

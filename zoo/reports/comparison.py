@@ -2,6 +2,7 @@
 
 import itertools
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ class Row(NamedTuple):
     estimate: Estimate
     where: str  # as in "at step 5,000"
     mark: str  # says if it is interpolated
+    strata: Sequence[Scores] = ()  # in a ranking
 
 
 class Ranking(NamedTuple):
@@ -118,10 +120,12 @@ def ranking(labels: dict[str, Tasks], steps: Steps) -> Ranking:
         readings = {t: r for t in steps if t in own and (r := read(own[t], steps[t]))}
         if len(readings) == len(steps):
             found[label] = readings
-    kind = next(iter(next(iter(labels.values())).values())).first.kind
+    first = next(iter(next(iter(labels.values())).values())).first
+    kind = first.kind
     # Accuracies share a scale, and so do the returns of DeepMind Control, from 0 to 1,000.
     control = {task for task in packaged_names() if task.islower()}
-    rescaled = len(steps) > 1 and kind is RL and not set(steps) <= control
+    shared = first.measure == "success" or (first.measure == "return" and set(steps) <= control)
+    rescaled = len(steps) > 1 and kind is RL and not shared
     scores = {label: [r.scores for r in own.values()] for label, own in found.items()}
     for place in range(len(steps) if rescaled and found else 0):
         together = np.concatenate([strata[place] for strata in scores.values()])
@@ -134,6 +138,7 @@ def ranking(labels: dict[str, Tasks], steps: Steps) -> Ranking:
             stats.iqm(scores[label]),
             where(kind.x, own),
             mark(own),
+            scores[label],
         )
         for label, own in found.items()
     ]
@@ -173,7 +178,7 @@ def chances(labels: dict[str, Tasks]) -> dict[tuple[str, str], Row]:
     return found
 
 
-def compare(groups: list[Group]) -> Comparison:
+def compare(groups: list[Group], baseline: str | None = None) -> Comparison:
     done = sorted((g for g in groups if g.points), key=lambda g: bool(g.first.source))
     if not done:
         return Comparison([], {}, "")
@@ -182,5 +187,6 @@ def compare(groups: list[Group]) -> Comparison:
     # A short trial as the baseline would take every comparison back to its last step.
     rivals = {first for first, _ in pairs}
     candidates = [g for g in [*long, *done] if g.label() in rivals]
-    baseline = min(candidates, key=lambda g: bool(g.first.source)).label() if candidates else ""
-    return Comparison(rankings(rejoined(long, labels) | labels), pairs, baseline)
+    first = min(candidates, key=lambda g: bool(g.first.source)).label() if candidates else ""
+    chosen = baseline if baseline in rivals else first
+    return Comparison(rankings(rejoined(long, labels) | labels), pairs, chosen or "")

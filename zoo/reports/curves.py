@@ -1,6 +1,7 @@
 """Reads other people's curves: one CSV row for each seed and step."""
 
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +11,45 @@ import pandas as pd
 from ..errors import ZooError
 from .cells import GROUPED, numbers, read_cells, required
 from .columns import Columns
+from .foreign import Log, as_table, chosen, exported, is_export
 from .groups import close
+from .look import AXES, Look
 from .runs import RL, SUPERVISED, Kind, Run
 
+LONG = {"exp_name": "agent", "env_name": "env", "env_step": "step", "value": "return"}
 FINISHED = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
-def read_curves(path: Path, notes: list[str] | None = None) -> list[Run]:
-    notes = [] if notes is None else notes
-    cells, separator = read_cells(path, notes)
+def read_curves(
+    path: Path,
+    notes: list[str] | None = None,
+    look: Look | None = None,
+    logs: list[Log] | None = None,
+) -> list[Run]:
+    """Another program's export goes into `logs`, where the other files' seeds join it."""
+    notes, look = [] if notes is None else notes, look or Look()
+    given = {key: x for key, x in {"agent": look.agent_of(path), "env": look.env}.items() if x}
+
+    def is_ours(header: Iterable[str]) -> bool:
+        names = {*header, *given} | ({"return"} if look.measure.lower() in header else set())
+        return any(set(required(kind)) <= names for kind in (RL, SUPERVISED))
+
+    cells, separator = read_cells(path, notes, lambda x: is_ours(x) or is_long(x) or is_export(x))
     if not len(cells):
         raise ZooError(f"{path} has a header, but no rows.")
+    if is_long(cells):
+        rows = cells[cells["metric"] == chosen(path, [*cells["metric"].unique()], look)]
+        cells = rows.drop(columns="metric").rename(columns=LONG)
+    elif not is_ours(cells):
+        assert logs is not None
+        logs += exported(path, cells, separator, look)
+        return []
+    elif look.measure != "return" and "step" in cells:
+        name = chosen(path, [x for x in cells if x not in required(RL)[:-1]], look)
+        cells = cells.drop(columns="return", errors="ignore").rename(columns={name: "return"})
+    cells = cells.assign(
+        **{key: x for key, x in given.items() if key not in cells and "step" in cells}
+    )
     kinds = [kind for kind in (RL, SUPERVISED) if set(required(kind)) <= set(cells)]
     if len(kinds) == 1:
         return runs_in(path, cells, kinds[0], separator, notes)
@@ -31,6 +60,19 @@ def read_curves(path: Path, notes: list[str] | None = None) -> list[Run]:
             foreign = {*required(other), *other.measures} - {"seed"}
             table = cells[own].drop(columns=[*foreign], errors="ignore")
             runs += runs_in(path, table, kind, separator, notes)
+    return runs
+
+
+def is_long(header: Iterable[str]) -> bool:
+    """The layout of SimBa's and XQC's results, with a row for each metric."""
+    return {*LONG, "seed", "metric"} <= {*header}
+
+
+def read_logs(logs: list[Log], look: Look, notes: list[str]) -> list[Run]:
+    runs = []
+    for source in dict.fromkeys(log.source for log in logs):
+        own = [log for log in logs if log.source == source]
+        runs += runs_of(own[0].path, as_table(own, look, notes), RL, [], source)
     return runs
 
 
@@ -81,7 +123,11 @@ def runs_in(
     path: Path, cells: pd.DataFrame, kind: Kind, separator: str, notes: list[str]
 ) -> list[Run]:
     table = parsed(path, cells, kind, separator)
-    keys = Columns(path, table, kind, notes).settings()
+    return runs_of(path, table, kind, Columns(path, table, kind, notes).settings(), path.stem)
+
+
+def runs_of(path: Path, table: pd.DataFrame, kind: Kind, keys: list[str], stem: str) -> list[Run]:
+    """`keys` are the columns that hold settings."""
     labels = table.groupby([kind.agent, kind.task, *keys])
     numbered = labels.ngroup()
     ends = [(earliest_end(rows, kind.x), rows[kind.x].max()) for _, rows in labels]
@@ -94,6 +140,7 @@ def runs_in(
         stop, (earliest, end) = curve.index[-1], ends[numbered[last.name]]
         finished = FINISHED.get(declared, bool(stop > earliest or close(stop, end)))
         names = last[kind.agent], last[kind.task], last["seed"]
-        source = f"{path.stem} {last['source']}".strip() if "source" in keys else path.stem
-        runs.append(Run(kind, *names, settings, curve, finished, path, source))
+        source = f"{stem} {last['source']}".strip() if "source" in keys else stem
+        axes = rows.set_index(kind.x).filter([*AXES.values()]).apply(pd.to_numeric, errors="coerce")
+        runs.append(Run(kind, *names, settings, curve, finished, path, source, others=axes))
     return runs

@@ -11,14 +11,25 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
+from scipy.stats import t as student
 
-from . import plots
+from . import plots, stats
 from .comparison import Comparison, Ranking, Row
 from .groups import Group
+from .look import AXES, Look
 from .runs import RL
+from .stats import Scores
 from .tables import drops
 
 FORMATS = "png", "pdf"
+STEPS = [1, 2, 2.5, 5, 10]  # between ticks
+BANDS = {
+    "sd": "mean ± sd",
+    "se": "mean ± standard error",
+    "ci": "mean with its 95% interval",
+    "range": "mean and range",
+    "none": "mean",
+}
 MEASURES = {
     "dormant_0": "dormant share at 0",
     "dormant_0.1": "dormant share at 0.1",
@@ -35,8 +46,9 @@ Bar = tuple[str, Group, float, float, float]  # name, group for the colour, valu
 class Sheets:
     """Draws one kind of runs. A label has the same colour in every figure."""
 
-    def __init__(self, groups: list[Group]) -> None:
-        self.groups, self.x = groups, groups[0].first.kind.x
+    def __init__(self, groups: list[Group], look: Look) -> None:
+        self.groups, self.kind, self.spread = groups, groups[0].first.kind, look.band
+        self.x = AXES.get(look.x, "step") if self.kind is RL else self.kind.x
         by_ratio: dict[tuple[str, str], list[Group]] = defaultdict(list)
         for group in groups:
             by_ratio[group.first.task, group.differences.get("replay_ratio", "")].append(group)
@@ -49,8 +61,17 @@ class Sheets:
         ratios = len({ratio for _, ratio in by_ratio})
         self.columns = ratios if split and 1 < ratios <= 4 else 2 if len(self.facets) == 4 else 3
         ours_first = sorted(groups, key=lambda group: bool(group.first.source))
-        labels = dict.fromkeys(group.label(self.in_title) for group in ours_first)
+        places = {label: place for place, label in enumerate(look.order)}
+        ordered = sorted(ours_first, key=lambda group: places.get(group.label(), len(places)))
+        labels = dict.fromkeys(group.label(self.in_title) for group in ordered)
         self.looks = {label: plots.look(index) for index, label in enumerate(labels)}
+        for group in (group for group in groups if group.label() in look.colors):
+            self.look(group).update(color=look.colors[group.label()], linestyle="-")
+
+    def places(self, group: Group, steps: Any) -> Scores:
+        """Where these steps lie on the x-axis."""
+        steps = np.asarray(steps, float)
+        return steps if self.x == self.kind.x else group.along(self.x, steps)
 
     def look(self, group: Group) -> dict[str, Any]:
         return self.looks[group.label(self.in_title)]
@@ -65,20 +86,22 @@ class Sheets:
         }
 
     def band(self, axes: Any, group: Group, seeds: pd.DataFrame) -> None:
-        """Mean ± sd. Where only some seeds have a value, the line is faint and has no band."""
-        look, x = self.look(group), seeds.index.to_numpy(float)
-        mean, whole = seeds.mean(axis=1).to_numpy(), seeds.notna().all(axis=1).to_numpy()
+        """Where only some seeds have a value, the mean is faint and has no band."""
+        look, x = self.look(group), self.places(group, seeds.index)
+        values = seeds.to_numpy(float)
+        present = ~np.isnan(values)
+        whole, counts = present.all(axis=1), present.sum(axis=1)
+        mean = np.nansum(values, axis=1) / np.where(counts, counts, np.nan)
         if not whole.all():
             axes.plot(x, mean, lw=0.8, alpha=0.5, **look)
         axes.plot(x[whole], mean[whole], lw=1.4, marker="o" * int(whole.sum() == 1), ms=3, **look)
-        if seeds.shape[1] > 1:
-            sd = seeds[whole].std(axis=1).to_numpy()
-            edges = mean[whole] - sd, mean[whole] + sd
-            axes.fill_between(x[whole], *edges, color=look["color"], alpha=0.16, lw=0)
+        if seeds.shape[1] > 1 and self.spread != "none":
+            ends = edges(values[whole], self.spread)
+            axes.fill_between(x[whole], *ends, color=look["color"], alpha=0.16, lw=0)
 
     def frame(self, axes: Any, title: str, label: str) -> None:
         axes.set(title=title, xlabel=self.x, ylabel=label)
-        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=STEPS, min_n_ticks=3))
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         plain_numbers(axes.yaxis)
 
@@ -115,15 +138,15 @@ class Sheets:
             for group, seeds in lines:
                 self.band(axes, group, seeds)
                 if moments := interventions(group):
-                    rugs.append((moments, self.look(group)["color"]))
+                    rugs.append((self.places(group, moments), self.look(group)["color"]))
             low, high = axes.get_ylim()
             height = (high - low) * min(0.035, 0.25 / max(1, len(rugs)))
-            for row, (moments, colour) in enumerate(rugs):
+            for row, (places, colour) in enumerate(rugs):
                 top = low - row * height
-                axes.vlines(moments, top - 0.8 * height, top, color=colour, lw=0.6)
+                axes.vlines(places, top - 0.8 * height, top, color=colour, lw=0.6)
             axes.set_ylim(low - (len(rugs) + 0.3) * height, high)
             marked |= bool(rugs)
-            self.frame(axes, title, measure.replace("_", " "))
+            self.frame(axes, title, lines[0][0].first.called(measure).replace("_", " "))
         legend = self.legend([group for lines in found.values() for group, _ in lines])
         if marked:
             legend["interventions"] = Line2D([], [], color="grey", marker="|", linestyle="")
@@ -149,7 +172,11 @@ class Sheets:
         for axes, (title, groups, name) in zip(panels, cells, strict=True):
             for group in groups:
                 self.band(axes, group, means[id(group)][name].dropna(how="all"))
-            self.frame(axes, title, MEASURES[name])
+            place = axes.get_subplotspec()
+            self.frame(axes, MEASURES[name], title * place.is_first_col())
+            if len(facets) > 1:  # A column is then one measure, and is named once.
+                axes.set_title(MEASURES[name] * place.is_first_row())
+                axes.set_xlabel(self.x * place.is_last_row())
             lowest = min(means[id(group)][name].mean(axis=1).min() for group in groups)
             if name == "gradient_norm" and 0 < 100 * lowest < axes.get_ylim()[1]:
                 axes.set(yscale="log", ylim=(lowest / 2, None))
@@ -184,13 +211,32 @@ class Sheets:
         return True
 
     def iqm(self, comparison: Comparison, path: Path) -> bool:
-        score = "return" if self.groups[0].first.kind is RL else "accuracy"
+        panels = [placed(f"IQM of the {self.score(x)}", x.rows) for x in comparison.rankings]
+        return self.intervals(panels, path)
 
-        def panel(ranking: Ranking) -> tuple[str, list[Bar]]:
-            what = f"IQM of the {'rescaled ' * ranking.rescaled}{score} on {listed(ranking.tasks)}"
-            return placed(what, ranking.rows)
+    def score(self, ranking: Ranking) -> str:
+        name = self.groups[0].first.measure if self.kind is RL else "accuracy"
+        return f"{'rescaled ' * ranking.rescaled}{name} on {listed(ranking.tasks)}"
 
-        return self.intervals([*map(panel, comparison.rankings)], path)
+    def profiles(self, comparison: Comparison, path: Path) -> bool:
+        """For each list of the IQM: the share of runs above each score, averaged over the tasks."""
+        if not (rankings := [x for x in comparison.rankings if len(x.rows) > 1]):
+            return False
+        figure, panels = plots.panels(len(rankings), 2, (4.2, 3.1))
+        for axes, ranking in zip(panels, rankings, strict=True):
+            scores = np.unique(np.concatenate([x for row in ranking.rows for x in row.strata]))
+            for row in ranking.rows:
+                shares = [1, *stats.profile(row.strata, scores)]
+                axes.step(
+                    [scores[0], *scores], shares, where="post", lw=1.4, **self.look(row.group)
+                )
+            words = self.score(ranking), ranking.rows[0].where
+            xlabel, title = (textwrap.shorten(x, 56, placeholder=" …") for x in words)
+            axes.set(title=title, xlabel=xlabel, ylabel="share of runs above")
+            plain_numbers(axes.xaxis)
+        groups = [row.group for ranking in rankings for row in ranking.rows]
+        plots.save(figure, path, self.legend(groups), FORMATS)
+        return True
 
     def improvement(self, comparison: Comparison, path: Path) -> bool:
         """A panel for each set of tasks and steps on which labels meet the baseline."""
@@ -212,9 +258,17 @@ class Sheets:
         return self.intervals([("drop in return at an intervention, mean ± sd", rows)], path)
 
 
+def edges(seeds: Scores, band: str) -> tuple[Scores, Scores]:
+    if band == "range":
+        return seeds.min(axis=1), seeds.max(axis=1)
+    half = seeds.std(axis=1, ddof=1) / (1 if band == "sd" else np.sqrt(seeds.shape[1]))
+    half *= student.ppf(0.975, seeds.shape[1] - 1) if band == "ci" else 1
+    return seeds.mean(axis=1) - half, seeds.mean(axis=1) + half
+
+
 def plain_numbers(axis: Any) -> None:
     """Ticks show their whole value where it fits. A factor in a corner is easily missed."""
-    axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axis.set_major_locator(MaxNLocator(5, steps=STEPS, min_n_ticks=3))
     axis.get_major_formatter().set_useOffset(False)
     axis.get_major_formatter().set_powerlimits((-8, 9))
 

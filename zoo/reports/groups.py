@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,9 @@ import pandas as pd
 
 from ..agents import AGENTS
 from ..envs.registry import loosely
+from ..errors import ZooError
 from .labels import name, shown
+from .look import Look
 from .runs import Run
 from .stats import Scores
 
@@ -30,6 +32,7 @@ class Group:
     name: str = ""  # the agent, and the source of its curves
     score: str = ""  # the measure by which all runs on this task are judged
     differences: dict[str, str] = dataclasses.field(default_factory=dict)
+    title: str = ""  # the user's own label
 
     @property
     def first(self) -> Run:
@@ -37,7 +40,7 @@ class Group:
 
     def label(self, without: str = "") -> str:
         named = [f"{key}={value}" for key, value in self.differences.items() if key != without]
-        return ", ".join([self.name, *named])
+        return self.title or ", ".join([self.name, *named])
 
     @property
     def finished(self) -> list[Run]:
@@ -54,6 +57,12 @@ class Group:
         ends = [x[-1] for x, _ in self.points]
         return min(ends), max(ends)
 
+    def along(self, axis: str, steps: Scores) -> Scores:
+        """The seeds' mean of a column such as `seconds`, at these steps."""
+        if not len(known := self.by_seed(axis)):
+            raise ZooError(f"{self.first.origin} has no {axis}. Choose another --x.")
+        return np.asarray(np.interp(steps, [0, *known.index], [0, *known.mean(axis=1)]))
+
     def by_seed(self, measure: str) -> pd.DataFrame:
         """Steps by seeds, interpolated where the seeds' steps differ."""
         curves = [(x, y, r.finished) for r in self.runs for x, y in [xy(r, measure)] if len(x)]
@@ -68,8 +77,30 @@ class Group:
 
 
 def xy(run: Run, measure: str) -> tuple[Scores, Scores]:
-    x, y = run.curve.index.to_numpy(float), run.curve[measure].to_numpy(float)
+    table = run.curve if measure in run.curve else run.others
+    if measure not in table:
+        return np.zeros(0), np.zeros(0)
+    x, y = table.index.to_numpy(float), table[measure].to_numpy(float)
     return x[np.isfinite(y)], y[np.isfinite(y)]
+
+
+def late_score(run: Run) -> float:
+    """The mean of the last third of its curve's points."""
+    measures = sorted(run.kind.measures, key=lambda name: name != run.measure)
+    scores = next((y for m in measures if len(y := xy(run, m)[1])), np.full(1, np.nan))
+    return float(scores[-math.ceil(len(scores) / 3) :].mean())
+
+
+def arranged(groups: list[Group], look: Look) -> list[Group]:
+    """With the user's labels, order and measure."""
+    for group in groups:
+        group.title = look.labels.get(group.label(), "")
+        group.score = look.measure if look.measure in group.first.kind.measures else group.score
+    for (task, label), count in Counter((g.first.task, g.label()) for g in groups).items():
+        if count > 1:
+            raise ZooError(f"Two labels on {task} would be {label!r}. Give each its own.")
+    places = {label: place for place, label in enumerate(look.order)}
+    return sorted(groups, key=lambda g: (g.first.task, places.get(g.label(), len(places))))
 
 
 def name_edited_files(runs: list[Run]) -> None:

@@ -31,6 +31,13 @@ def is_origin(key: str) -> bool:
     return key in ORIGIN_KEYS or key.startswith("env.")
 
 
+def is_usual(run: Run, key: str) -> bool:
+    """Whether the run has this setting from the packaged defaults."""
+    if key == "decay_updates":  # By default it follows from the run's length.
+        return run.usual.get("final_learning_rate") is not None
+    return key in run.usual and shown(run.usual[key]) == shown(run.settings.get(key))
+
+
 def unequal(runs: list[Run]) -> set[str]:
     """The settings in which these runs differ, or which only some of them have."""
     names = {key for run in runs for key in run.settings}
@@ -57,6 +64,7 @@ def name(runs: list[Run]) -> list[tuple[str, dict[str, str]]]:
     varied |= {key for found in ours.values() for key in unequal(found) if is_origin(key)}
     varied_in = {(agent, key) for (_, agent, key), values in within.items() if len(values) > 1}
     varied_in |= {(agent, key) for (_, agent, _), found in kin.items() for key in unequal(found)}
+    swept = {key for _, key in varied_in}
     several_sources = len({run.source for run in runs}) > 1
     names, order = [], dict.fromkeys(key for run in runs for key in run.settings)
     alike: dict[tuple[object, ...], list[tuple[Run, dict[str, str]]]] = defaultdict(list)
@@ -69,6 +77,7 @@ def name(runs: list[Run]) -> list[tuple[str, dict[str, str]]]:
             if key != "adalin_alpha" or run.settings.get("adalin", True)
             if (run.agent, key) in varied_in
             or (key in varied and key != "file" and implied[run.agent].get(key) != value)
+            if not is_usual(run, key) or (key in swept and value is not False)
         }
         names.append((agent, differences))
         alike[run.task, agent, *differences.items()].append((run, differences))

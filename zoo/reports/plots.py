@@ -6,6 +6,7 @@ from typing import Any
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
+from matplotlib.transforms import offset_copy
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers, and three of Paul Tol's.
 COLOURS = ["#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000"]
@@ -45,22 +46,24 @@ def panels(
 
 
 def arrange(figure: Figure, legend: dict[str, Any]) -> None:
-    """Fixed margins, in inches, and one legend below. A layout engine takes seconds on a grid."""
+    """Fixed margins, in inches, and one legend. A layout engine takes seconds on a grid."""
     width, height = figure.get_size_inches()
     entry = 0.65 + 0.072 * max(map(len, legend))
-    width = max(width, entry)
-    across = min(len(legend), int(width / entry))
-    below = 0.1 + 0.19 * math.ceil(len(legend) / across)
-    figure.set_size_inches(width, height + below)
-    figure.legend(legend.values(), legend.keys(), loc="lower center", ncols=across)
+    across = max(1, min(len(legend), int(width / entry)))
+    below, beside = 0.1 + 0.19 * math.ceil(len(legend) / across), 0.0
+    if below > height / 4 or entry > width:  # There it would crowd out the panels.
+        below, beside, height = 0.0, entry, max(height, 0.19 * len(legend) + 0.2)
+    figure.set_size_inches(width + beside, height + below)
+    where = {"loc": "center right"} if beside else {"loc": "lower center", "ncols": across}
+    figure.legend(legend.values(), legend.keys(), **where)
     grid = figure.axes[0].get_gridspec()
     assert grid is not None
     ticks = (tick.get_text() for axes in figure.axes for tick in axes.get_yticklabels())
     digits = max(map(len, ticks), default=0)
     left, right, top, bottom = 0.4 + 0.085 * digits, 0.17, 0.27, 0.48
     figure.subplots_adjust(
-        left=left / width,
-        right=1 - right / width,
+        left=left / (width + beside),
+        right=(width - right) / (width + beside),
         top=1 - top / (height + below),
         bottom=(bottom + below) / (height + below),
         wspace=(left + right) / (width / grid.ncols - left - right),
@@ -68,6 +71,11 @@ def arrange(figure: Figure, legend: dict[str, Any]) -> None:
     )
     for axes in figure.axes:  # Fixed places spare a measuring of every tick.
         axes.set_title(axes.get_title(), y=1)
+        for axis, place, shift in (
+            (axes.xaxis, (0.5, 0), (0, -0.27)),
+            (axes.yaxis, (0, 0.5), (0.26 - left, 0)),
+        ):
+            axis.set_label_coords(*place, offset_copy(axes.transAxes, figure, *shift))
 
 
 def save(figure: Figure, path: Path, legend: dict[str, Any], formats: tuple[str, ...]) -> None:
@@ -76,3 +84,4 @@ def save(figure: Figure, path: Path, legend: dict[str, Any], formats: tuple[str,
         arrange(figure, legend)
     for suffix in formats:
         figure.savefig(path.with_name(f"{path.name}.{suffix}"))
+        figure.set_layout_engine(None)  # The next format keeps this layout.

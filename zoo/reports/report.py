@@ -1,18 +1,25 @@
 """Writes a report: figures, a Markdown page, a LaTeX table and a CSV of all curves."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from urllib.parse import quote
 
-from ..errors import ZooError
-from . import plots, tables, text
+import numpy as np
+
+from ..agents.compiler.follow import uncollected
+from ..config.config import Config, ContinualConfig
+from ..errors import ZooError, unknown
+from ..usercode.identity import labels, record
+from . import foreign, plots, tables, text
 from .caveats import caveats
 from .comparison import compare
-from .curves import read_curves
-from .figures import FORMATS, Sheets
-from .groups import Group, pooled
-from .runs import RL, SUPERVISED, Run, read_run, run_folders
+from .curves import read_curves, read_logs
+from .figures import BANDS, FORMATS, Sheets
+from .groups import Group, arranged, pooled
+from .look import AXES, Look
+from .runs import RL, SUPERVISED, Run, described, read_run, run_folders
 
 COLUMNS = (
     "`final` is the last point and `area` the curve's mean height, each as mean ± sd over the "
@@ -31,10 +38,15 @@ RANKINGS = (
 PAIRS = "Each pair is compared on the tasks that both have, at the last point that both reach."
 
 
-def gather(paths: list[Path], notes: list[str]) -> list[Run]:
+def gather(paths: list[Path], notes: list[str], look: Look) -> list[Run]:
+    """A folder is searched for other programs' logs only if it has no run of ours."""
     files = {path.resolve(): path for path in paths if path.is_file()}
-    folders = {f.resolve(): f for path in paths if not path.is_file() for f in run_folders(path)}
-    runs = [read_run(path) for path in folders.values()]
+    folders: dict[Path, Path] = {}
+    for path in (path for path in paths if not path.is_file()):
+        theirs = [] if run_folders(path, needed=False) else foreign.logs_below(path)
+        files |= {file.resolve(): file for file in theirs}
+        folders |= {} if theirs else {run.resolve(): run for run in run_folders(path)}
+    runs = [read_run(path, look) for path in folders.values()]
     for run in runs:
         if not (run.curve.index.is_unique and run.curve.index.is_monotonic_increasing):
             raise ZooError(
@@ -42,23 +54,57 @@ def gather(paths: list[Path], notes: list[str]) -> list[Run]:
                 "do not rise. `zoo resume` writes it again."
             )
     stems = Counter(path.stem for path in files.values())
-    for path in files.values():
-        for run in read_curves(path, notes):
+    events = dict.fromkeys(path.parent for path in files.values() if path.match(foreign.EVENTS))
+    logs = [foreign.events(path, look) for path in events]
+    logs += [foreign.evaluations(path, look) for path in files.values() if path.suffix == ".npz"]
+    for path in (x for x in files.values() if x.suffix != ".npz" and not x.match(foreign.EVENTS)):
+        for run in read_curves(path, notes, look, logs):
             if stems[path.stem] > 1:
                 run.source = f"{path}{run.source.removeprefix(path.stem)}"
             runs.append(run)
+    runs += read_logs(logs, look, notes)
+    for run in runs:
+        run.measure = look.measure
     if not any(len(run.curve) for run in runs):
         raise ZooError("No run has reached its first evaluation yet.")
     return runs
+
+
+def grouped(paths: list[Path], look: Look, notes: list[str]) -> tuple[list[list[Group]], Look]:
+    """The pools of RL runs and of supervised ones, and `look` in terms of their new labels."""
+    runs = gather(paths, notes, look)
+    kinds = [pooled([run for run in runs if run.kind is kind], notes) for kind in (RL, SUPERVISED)]
+    if look.measure not in ("return", *SUPERVISED.measures) and not kinds[0]:
+        raise unknown("measure", look.measure, SUPERVISED.measures, "Choose an accuracy.")
+    look = look.renamed([*dict.fromkeys(group.label() for groups in kinds for group in groups)])
+    kinds = [arranged(groups, look) for groups in kinds]
+    for group in kinds[0] if look.x in AXES else ():
+        if any(len(run.curve) for run in group.runs):
+            group.along(AXES[look.x], np.zeros(0))  # Refused now, before any file is written
+    return kinds, look
+
+
+def check_labels(planned: dict[Path, Config], look: Look) -> None:
+    """Before a sweep trains. A label with a part that only a started run has waits till its end."""
+    named = [*look.labels, *look.order, *look.colors, *filter(None, [look.baseline])]
+    if not named or any(re.search(", (from|data|precision)=", label) for label in named):
+        return
+    runs = [
+        described(c.flat(), isinstance(c, ContinualConfig), labels(record(c)), path)
+        for path, c in planned.items()
+    ]
+    groups = pooled(runs, [])
+    arranged(groups, look.renamed([*dict.fromkeys(group.label() for group in groups)]))
 
 
 def bullets(lines: Iterable[str]) -> str:
     return "\n".join(f"- {text.markdown(line)}" for line in lines)
 
 
-def section(groups: list[Group], out: Path) -> tuple[list[str], str]:
+def section(groups: list[Group], out: Path, look: Look) -> tuple[list[str], str]:
     """Draws one kind of runs. Gives its paragraphs, and its table in LaTeX."""
-    kind, sheets, comparison = groups[0].first.kind, Sheets(groups), compare(groups)
+    kind, sheets = groups[0].first.kind, Sheets(groups, look)
+    comparison = compare(groups, look.baseline)
     prefix = "" if kind is RL else "supervised-"
 
     def figure(name: str, title: str, draw: Callable[..., bool], *arguments: object) -> list[str]:
@@ -71,9 +117,10 @@ def section(groups: list[Group], out: Path) -> tuple[list[str], str]:
     page = ["## Reinforcement learning" if kind is RL else "## Supervised learning"]
     page += [text.markdown_table(table), COLUMNS + DROP * (kind is RL)]
     page += [SEQUENCES] * any(group.first.settings.get("task_steps") for group in groups)
-    for measure in kind.measures:
-        title = f"{measure.replace('_', ' ').capitalize()}, mean ± sd"
-        name = "returns" if kind is RL else measure
+    beside = ["success"] * (kind is RL and look.measure == "return")
+    for measure in (*kind.measures, *beside):
+        words = groups[0].first.called(measure).replace("_", " ").capitalize()
+        title, name = f"{words}, {BANDS[look.band]}", "returns" if measure == "return" else measure
         page += figure(name, title, sheets.curves, measure)
         page += figure(f"{name}-start", f"{title}, as far as your runs", sheets.beginnings, measure)
     if drawn := figure("iqm", "Interquartile mean", sheets.iqm, comparison):
@@ -82,8 +129,10 @@ def section(groups: list[Group], out: Path) -> tuple[list[str], str]:
             scale = ", each rescaled to the range of this list's runs" * ranking.rescaled
             page.append(text.markdown(f"Over {', '.join(ranking.tasks)}{scale}:"))
             page.append(bullets(tables.ranking_lines(ranking)))
+            page += [text.markdown(tables.winner(ranking))] if len(ranking.rows) > 1 else []
     else:
         page.append("There is no overall IQM: no run is finished.")
+    page += figure("profiles", "Performance profiles", sheets.profiles, comparison)
     if drawn := figure("improvement", "Probability of improvement", sheets.improvement, comparison):
         page += [*drawn, text.markdown_table(tables.chance_table(comparison))]
         page += [PAIRS, bullets(tables.chance_lines(comparison))]
@@ -91,11 +140,16 @@ def section(groups: list[Group], out: Path) -> tuple[list[str], str]:
     for network in ("actor", "critic") if kind is RL else ("classifier",):
         title = f"Plasticity of the {network}'s last hidden layer"
         page += figure(f"plasticity-{network}", title, sheets.plasticity, network)
-    return page, text.latex_table(table)
+    return page, text.latex_table(table, tables.best(table))
 
 
+@uncollected()  # With PyTorch loaded, the collector would take a tenth of the time.
 def write_report(
-    paths: list[Path], out: Path, title: str = "Report", extra: dict[str, list[Path]] | None = None
+    paths: list[Path],
+    out: Path,
+    title: str = "Report",
+    extra: dict[str, list[Path]] | None = None,
+    look: Look | None = None,
 ) -> Path:
     """`extra` holds further figures inside `out`, by their heading."""
     if (out / "curves.csv").resolve() in [path.resolve() for path in paths]:
@@ -103,12 +157,11 @@ def write_report(
             f"The report would replace its own input, {out / 'curves.csv'}. Choose another --out."
         )
     notes: list[str] = []
-    runs = gather(paths, notes)
-    kinds = [pooled([run for run in runs if run.kind is kind], notes) for kind in (RL, SUPERVISED)]
+    kinds, look = grouped(paths, look or Look(), notes)
     notes = [*dict.fromkeys([*notes, *(note for groups in kinds for note in caveats(groups))])]
     out.mkdir(parents=True, exist_ok=True)
     with plots.styled():
-        sections = [section(groups, out) for groups in kinds if groups]
+        sections = [section(groups, out, look) for groups in kinds if groups]
     page = [f"# {text.markdown(title)}"]
     page += ["The [notes](#notes) say what these figures leave out or assume."] * bool(notes)
     page += [part for parts, _ in sections for part in parts]

@@ -56,6 +56,11 @@ def improvement(first: Sequence[Scores], second: Sequence[Scores]) -> Estimate:
     return estimate(chance, [*first, *second])
 
 
+def profile(strata: Sequence[Scores], levels: Scores) -> Scores:
+    """The share of a task's runs above each level, averaged over the tasks."""
+    return np.asarray(np.mean([(scores[:, None] > levels).mean(0) for scores in strata], 0))
+
+
 def area(x: Scores, y: Scores) -> float:
     """The area under a curve divided by its width, so that it is in the curve's units."""
     return float(np.trapezoid(y, x) / (x[-1] - x[0]) if len(x) > 1 else y[0])

@@ -10,7 +10,7 @@ import pandas as pd
 from . import stats
 from .columns import LABEL
 from .comparison import Comparison, Ranking, span
-from .groups import Group
+from .groups import Group, xy
 from .labels import shown
 from .runs import RL, Kind
 from .stats import Estimate
@@ -54,7 +54,16 @@ def results(groups: list[Group]) -> pd.DataFrame:
     tasks: dict[str, list[Group]] = defaultdict(list)
     for group in groups:
         tasks[group.first.task].append(group)
-    return pd.concat(map(task_results, tasks.values()), ignore_index=True)
+    return pd.concat(map(task_results, tasks.values()), ignore_index=True).fillna(MISSING)
+
+
+def best(table: pd.DataFrame) -> pd.DataFrame:
+    """Which cells of `results` are the highest of several on their task, as they are printed."""
+    scored = table.filter(["final", "IQM [95%]", "area", "success"])
+    means = scored.map(lambda cell: cell.split()[0]).apply(pd.to_numeric, errors="coerce")
+    tasks = means.groupby(table.iloc[:, 0])
+    found = (means == tasks.transform("max")) & (tasks.transform("count") > 1)
+    return found.reindex(columns=table.columns, fill_value=False)
 
 
 def task_results(groups: list[Group]) -> pd.DataFrame:
@@ -86,6 +95,9 @@ def task_results(groups: list[Group]) -> pd.DataFrame:
     }
     if kind is RL:
         columns["drop"] = averaged([drops(group) for group in groups])
+        rates = [[y[-1] for r in g.finished if len(y := xy(r, "success")[1])] for g in groups]
+        if any(rates) and groups[0].first.measure != "success":
+            columns["success"] = [mean_sd(sample, 2) for sample in rates]
     else:
         columns["accuracy"] = groups[0].score.removesuffix("_accuracy")
     return pd.DataFrame(columns)
@@ -97,6 +109,14 @@ def ranking_lines(ranking: Ranking) -> list[str]:
     return [
         f"{r.label}: {with_interval(r.estimate, digits)} {r.where}{r.mark}" for r in ranking.rows
     ]
+
+
+def winner(ranking: Ranking) -> str:
+    first, *others = sorted(ranking.rows, key=lambda row: -row.estimate.value)
+    rivals = sum(not row.estimate.high < first.estimate.low for row in others)
+    doubt = f"Its interval does not set it apart from {rivals} of the other {len(others)}."
+    sure = "Its interval lies above all others."
+    return f"The highest IQM is that of {first.label}. {doubt if rivals else sure}"
 
 
 def numbered(comparison: Comparison) -> dict[str, int]:
@@ -138,13 +158,17 @@ def means(groups: list[Group]) -> pd.DataFrame:
                 "sd": seeds.std(axis=1),
                 "seeds": seeds.count(axis=1),
             }
-            names = {"on": group.first.task, "label": group.label(), "measure": measure}
+            names = {
+                "on": group.first.task,
+                "label": group.label(),
+                "measure": group.first.called(measure),
+            }
             pieces.append(pd.DataFrame({**names, "at": seeds.index, **figures}))
     return pd.concat(pieces)
 
 
-def every_curve(groups: list[Group]) -> pd.DataFrame:
-    """In the form that `zoo report` reads back."""
+def every_curve(groups: list[Group], whole: bool = False) -> pd.DataFrame:
+    """In the form that `zoo report` reads back or, `whole`, with the runs' further columns."""
     pieces, facts = [], []
     for group in groups:
         for run in group.runs:
@@ -152,6 +176,10 @@ def every_curve(groups: list[Group]) -> pd.DataFrame:
             names = {kind.agent: run.agent, kind.task: run.task}
             names |= {"replay_ratio": shown(ratio)} if ratio is not None else {}
             scored = run.curve.where(np.isfinite(run.curve)).dropna(how="all")
+            if run.measure != "return":
+                scored = scored.rename(columns=run.called)
+            if whole:
+                scored = scored.join(run.others.drop(columns=[*scored, "seed"], errors="ignore"))
             pieces.append(scored.rename(index=int).reset_index())
             more = {**group.differences, "finished": run.finished, "source": run.source}
             facts.append({**names, "seed": run.seed, **more, LABEL: group.label()})

@@ -29,9 +29,13 @@ def markdown_table(table: pd.DataFrame) -> str:
     return "\n".join(f"| {row} |" for row in rows)
 
 
-def latex_table(table: pd.DataFrame) -> str:
+def latex_table(table: pd.DataFrame, bold: pd.DataFrame) -> str:
+    """Two columns of names, and then figures."""
+    cells = table.map(latex)
+    cells.iloc[:, 2:] = cells.iloc[:, 2:].replace(r"(?<![\d-])-(?=\d)", "$-$", regex=True)
+    cells = cells.mask(bold, r"\textbf{" + cells + "}")
     head, *rows = (
-        " & ".join(map(latex, row)) + r" \\" for row in [table.columns, *table.to_numpy()]
+        " & ".join(row) + r" \\" for row in [map(latex, table.columns), *cells.to_numpy()]
     )
     opening = rf"\begin{{tabular}}{{ll{'r' * (len(table.columns) - 2)}}}"
     return "\n".join([opening, r"\hline", head, r"\hline", *rows, r"\hline", r"\end{tabular}", ""])

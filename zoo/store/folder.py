@@ -19,10 +19,11 @@ from ..errors import ZooError
 
 CONFIG = "config.yaml"
 CHECKPOINT = "checkpoint.pt"
+BEST = "best.pt"
 PROVENANCE = "provenance.json"
 SNAPSHOTS = "snapshots"
 TABLES = ("returns", "interventions", "plasticity", "tasks")
-OWN_FILES = (CONFIG, CHECKPOINT, PROVENANCE, SNAPSHOTS, *(f"{name}.csv" for name in TABLES))
+OWN_FILES = (CONFIG, CHECKPOINT, BEST, PROVENANCE, SNAPSHOTS, *(f"{name}.csv" for name in TABLES))
 OWNER = ".owner"  # names the process that holds the lock
 SECONDS_FOR_READERS = 30
 

@@ -4,7 +4,7 @@ import csv
 import io
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -62,6 +62,7 @@ class Logs:
 
     def __init__(self, folder: Path, state: dict[str, Any]) -> None:
         self.folder = folder
+        self.listener: Callable[[int, dict[str, float]], None] | None = None  # gets the scalars too
         texts = state["tables"]
         self.tables = {n: Table(folder / f"{n}.csv", texts[n]) for n in TABLES if n in texts}
         for path in folder.glob(EVENTS.format("*")):
@@ -80,6 +81,8 @@ class Logs:
         ]
         if values:
             record(self.file, step=step, summary=Summary(value=values))
+            if self.listener:
+                self.listener(step, {value.tag: value.simple_value for value in values})
 
     def hyperparameters(self, settings: Mapping[str, Any]) -> None:
         plain = {k: v if isinstance(v, int | float) else str(v) for k, v in settings.items()}

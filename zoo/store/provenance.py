@@ -39,7 +39,7 @@ def write(folder: Path, config: Config, code: Identity, **origins: object) -> No
         "platform": platform.platform(),
         "versions": {
             "python": platform.python_version(),
-            **{name: metadata.version(name) for name in PACKAGES},
+            **{name: x.version for name in PACKAGES for x in metadata.distributions(name=name)},
         },
         **code.origin(),
         **origins,

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..agents.method import Method
 from ..config import catalog, yamlfile
-from ..config.assembly import C, environment_name
+from ..config.assembly import environment_name
 from ..config.catalog import AgentChoice, Recipe
 from ..config.checking import with_role
 from ..config.config import Config, TrainConfig, kind_of
@@ -131,7 +131,7 @@ class StoredRun:
         assert isinstance(config, TrainConfig)
         return config
 
-    def with_environment(self, config: C, choice: EnvChoice) -> C:
+    def with_environment[C: Config](self, config: C, choice: EnvChoice) -> C:
         """`config`, ready to make the run's environment or the one that the user vouches for."""
         name = config.task
         if not isinstance(config, TrainConfig):

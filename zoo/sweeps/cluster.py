@@ -1,7 +1,6 @@
 """Hands runs to Slurm, through submitit, or to Ray. Both need one file system for all nodes."""
 
 import contextlib
-import importlib.util
 import logging
 import math
 import os
@@ -15,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..errors import Interrupted, ZooError
+from ..errors import Interrupted, ZooError, need, unknown
 from ..store import folder
 from ..training import console
 from ..training.signals import Signals
@@ -27,12 +26,13 @@ Options = dict[str, Any]
 
 
 def backend(on: str, options: Options) -> Callable[[list[Order], Path], Failures]:
+    if on not in (places := ("local", "slurm", "ray")):
+        raise unknown("place to run", on, places, f"Choose from {', '.join(places)}.")
     if on == "local":
         if options:
             raise ZooError("--option is for --on slurm and --on ray. Settings take --set.")
         return lambda orders, out: pool.run_locally(orders)
-    if not importlib.util.find_spec({"slurm": "submitit", "ray": "ray"}[on]):
-        raise ZooError(f'--on {on} needs an extra. In your clone: pip install -e ".[{on}]"')
+    need({"slurm": "submitit", "ray": "ray"}[on], on, f"--on {on}")
     if on == "slurm" and not shutil.which("sbatch"):
         raise ZooError("There is no sbatch here. Start the sweep on the cluster's login node.")
     if on == "slurm" and not isinstance(options.get("time", 1), int):

@@ -29,11 +29,12 @@ class Order:
     # The user's code as its settings were made from it. The run imports this, not the files.
     codes: tuple[Code, ...] = ()
     need: Need = dataclasses.field(default_factory=Need)
+    quiet: bool = False
     alone: bool = False  # whether its environment allows one instance in a process
 
 
 def turns(order: Order, signals: Signals) -> Iterator[None]:
-    progress = Progress(label=order.label)
+    progress = Progress(order.quiet, order.label)
     with explained(), pinned(*order.codes) as pin:
         check_unpinnable(*order.codes)
         config = from_flat(order.values)
@@ -41,7 +42,9 @@ def turns(order: Order, signals: Signals) -> Iterator[None]:
             own_agent = config.agent if config.recipe.files else None
             own_env = config.task if ":" in config.task else None
             moved: dict[str, Any]
-            moved = {key: order.values[key] for key in ("device", "data") if key in order.values}
+            moved = {
+                key: order.values[key] for key in ("device", "data", "steps") if key in order.values
+            }
             opened = launch.resumed(order.folder, moved, progress, own_agent, own_env)
         else:
             opened = launch.started(config, order.folder, progress, order.source)

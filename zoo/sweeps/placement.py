@@ -50,7 +50,7 @@ def check(orders: list[Order], configs: dict[Path, Config], local: bool) -> None
     needs = {}
     for setting, order in {order.folder.parent: order for order in orders}.items():
         try:
-            needs[setting] = rehearse(configs[order.folder], local)
+            needs[setting] = rehearse(configs[order.folder], local, order.source)
         except ZooError:
             raise
         except Exception:  # noqa: BLE001 - a fault in a user's code fails its own runs only

@@ -5,7 +5,9 @@ import dataclasses
 import multiprocessing
 import os
 import sys
+import types
 from collections import Counter, deque
+from collections.abc import Callable, Iterator
 from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
@@ -38,8 +40,19 @@ def process_context() -> Any:
 
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["zoo.sweeps.pool"])
-    forkserver.ensure_running()
+    with without_main():
+        forkserver.ensure_running()
     return context
+
+
+@contextlib.contextmanager
+def without_main() -> Iterator[None]:
+    """A new process would run the user's script again, and an order needs nothing of that."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
 
 
 class Worker:
@@ -51,7 +64,8 @@ class Worker:
         reader, self.leash = context.Pipe(duplex=False)
         arguments = batch, writer, reader, os.getpid(), Path.cwd(), dict(os.environ)
         self.process = context.Process(target=work, args=arguments)
-        self.process.start()
+        with without_main():
+            self.process.start()
         writer.close()
         reader.close()
 
@@ -127,12 +141,25 @@ def failure_summary(failures: Failures, total: int) -> str:
     return "\n".join([f"{len(failures)} of {total} runs failed:", *lines])
 
 
-def start_seeds(configs: list[Config], out: Path | None, source: StoredRun | None = None) -> None:
-    """One run in this process, or several side by side, in a folder for each seed."""
-    if len(configs) == 1:
-        with launch.started(configs[0], out, Progress(), source) as job:
-            job.run()
-        return
+def is_portable(config: Config) -> bool:
+    """Whether another process can make the run from its settings. It knows no Python object."""
+    registered = ":" not in config.task and bool(config.env_code.digests)
+    registered &= not config.recipe.files  # which may do the registering there too
+    return "<" not in config.agent + config.task and not registered
+
+
+def start(
+    configs: list[Config],
+    out: Path | None,
+    source: StoredRun | None = None,
+    quiet: bool = False,
+    callback: Callable[[dict[str, float]], object] | None = None,
+    nested: bool = False,
+) -> Path:
+    """One run in this process or, `nested`, any number in a folder for each seed."""
+    if not nested:
+        with launch.started(configs[0], out, Progress(quiet), source) as job:
+            return job.run(callback)
     names = [f"seed-{config.run.seed}" for config in configs]
     if len(set(names)) < len(names):
         raise ZooError("A seed is given twice. Give each once.")
@@ -140,8 +167,13 @@ def start_seeds(configs: list[Config], out: Path | None, source: StoredRun | Non
         folder.check_free(path)
     found = placement.rehearse(configs[0], True, source)
     out = out or folder.new_folder(*launch.label(configs[0]))
+    if callback or not is_portable(configs[0]):
+        with source.held(out) if source else contextlib.nullcontext():
+            for config, name in zip(configs, names, strict=True):
+                start([config], out / name, source, quiet, callback)
+        return out
     orders = [
-        Order(c.flat(), out / name, name, source, codes=configs[0].codes, **found)
+        Order(c.flat(), out / name, name, source, codes=configs[0].codes, quiet=quiet, **found)
         for c, name in zip(configs, names, strict=True)
     ]
     try:
@@ -154,3 +186,4 @@ def start_seeds(configs: list[Config], out: Path | None, source: StoredRun | Non
         raise Interrupted("\n".join([f"{stop} To go on:", *lines]), stop.signal) from None
     if failures:
         raise ZooError(failure_summary(failures, len(orders)))
+    return out

@@ -15,7 +15,7 @@ from ..training import launch
 from ..training.progress import Progress
 from ..usercode import data_files, identity
 from ..usercode.pinning import pinned
-from . import cluster, experiment, placement, pool
+from . import cluster, experiment, placement, places, pool
 from .orders import Order
 
 
@@ -27,7 +27,8 @@ def status(path: Path, config: Config) -> str:
     remedy = "Move that run out of the sweep's folder, or choose another --out."
     for key in sorted({*stored} & {*planned} - {*INCIDENTAL_KEYS, "agent", "method", "data"}):
         wanted = list(planned[key]) if isinstance(planned[key], tuple) else planned[key]
-        if wanted not in ("auto", stored[key]):
+        longer = key == "steps" and wanted > stored[key]
+        if wanted not in ("auto", stored[key]) and not longer:
             raise ZooError(
                 f"{path} now has {key}: {stored[key]}, and the experiment has {wanted}. {remedy}"
             )
@@ -71,19 +72,31 @@ def counted(runs: dict[Path, Config], states: dict[Path, str]) -> str:
 
 
 def complete(
-    title: str, runs: dict[Path, Config], out: Path, on: str, options: dict[str, Any]
+    title: str,
+    runs: dict[Path, Config],
+    out: Path,
+    on: str,
+    options: dict[str, Any],
+    sources: dict[Path, StoredRun] | None = None,
 ) -> pool.Failures:
     """Start or resume those of the runs, in folders below `out`, that are not finished."""
-    states = {path: status(path, config) for path, config in runs.items()}
+    states, sources = {path: status(path, config) for path, config in runs.items()}, sources or {}
     orders = [
-        Order(config.flat(), path, str(path.relative_to(out)), resumes=True, codes=config.codes)
-        for path, config in runs.items()
+        Order(c.flat(), path, str(path.relative_to(out)), sources.get(path), True, c.codes)
+        for path, c in runs.items()
         if states[path] != "finished"
     ]
+    for config in (config for config in runs.values() if not pool.is_portable(config)):
+        raise ZooError(f"Only this process knows {config.task}. Name its module, as module:Id.")
     carry_out = cluster.backend(on, options)
     folder.check_free(out)
     placement.check(orders, runs, on == "local")
     Progress().say(f"{title}: {counted(runs, states)}. They are in {out}")
+    for path, config in runs.items():
+        if states[path] == "resume" and StoredRun(path).values.get("steps") != config.flat().get(
+            "steps"
+        ):
+            places.note_first_end(path)
     try:
         return carry_out(orders, out) if orders else {}
     except Interrupted as stop:
@@ -99,19 +112,22 @@ def sweep(
     on: str,
     options: dict[str, Any],
     dry_run: bool,
-) -> None:
+) -> Path:
+    from ..reports.inspection import inspect
+    from ..reports.look import Look
+    from ..reports.report import check_labels, write_report
+
     plan = experiment.load(name, overrides)
     out = out or Path("runs", plan.name)
-    runs = {out / path: config for path, config in plan.runs.items()}
+    look, folders = Look.of(plan.look), places.placed(plan.runs, out, plan.sources)
+    runs = {folders[path]: config for path, config in plan.runs.items()}
+    check_labels(runs, look)
     if dry_run:
         states = {path: status(path, config) for path, config in runs.items()}
         Progress().say("\n".join([*listing(runs, states), counted(runs, states)]))
-        return
-    failures = complete(plan.name, runs, out, on, options)
-
-    from ..reports.inspection import inspect
-    from ..reports.report import write_report
-
+        return out
+    sources = {folders[path]: source for path, source in plan.sources.items()}
+    failures = complete(plan.name, runs, out, on, options, sources)
     begun = [path for path in runs if (path / folder.CONFIG).exists()]
     # If every run failed, the failures are what the user needs to see.
     with contextlib.suppress(*[ZooError] * bool(failures)):
@@ -120,6 +136,7 @@ def sweep(
             place = out / "report" / "inspect" / path.relative_to(out)
             with pinned(*runs[path].codes):
                 figures[str(path.relative_to(out))] = inspect([path], place, [])
-        Progress().say(f"Report: {write_report(begun, out / 'report', plan.name, figures)}")
+        Progress().say(f"Report: {write_report(begun, out / 'report', plan.name, figures, look)}")
     if failures:
         raise ZooError(pool.failure_summary(failures, len(runs)))
+    return out

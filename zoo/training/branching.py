@@ -135,7 +135,10 @@ def branch(job: Job, source: StoredRun) -> None:
     """Give a new job the source's agent, buffer, episode and tables."""
     state, agent, config = source.load(buffer=True), job.agent, job.config
     if "buffer" not in state["agent"]:
-        raise ZooError(f"A snapshot has no buffer to branch with. Use the run, {source.path}.")
+        raise ZooError(
+            f"That snapshot has no buffer to branch with. Use the run, {source.path}, or one that "
+            "was trained with snapshot_buffer: true."
+        )
     state |= {"agent": agent_state(state, agent), "format": FORMAT}
     saved, kept = state["agent"], kept_states(job, source, state)
     networks = getattr(config.learner, "networks", None)
@@ -166,7 +169,7 @@ def branch(job: Job, source: StoredRun) -> None:
         for holder in (saved, *kept.values()):
             holder.pop("reset_generator", None)
         state["episode"] = None
-    state["logs"]["events"] = {}
+    state["logs"]["events"], state["best_return"] = {}, None
     job.restore(state)
     job.branched_from = {
         "run": str(source.path.resolve()),

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import copy
 import itertools
 import operator
 import random
@@ -17,7 +16,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from ..usercode.describe import Behaviour, is_foreign
+from ..usercode.describe import Behaviour, count_arguments, is_foreign
 from ..usercode.functions import outer_variables
 from ..usercode.module_state import at_import, digests, members
 from ..usercode.sources import Code
@@ -127,16 +126,16 @@ class Globals:
 
 def rebinding(names: Any, put: Callable[[Any, Any], object], drop: Callable[[Any], object]) -> Undo:
     before = dict(names)
-    # These cannot be wound back, so a copy takes their place.
-    counters = {k: copy.copy(v) for k, v in before.items() if isinstance(v, itertools.count)}
+    # These cannot be wound back, so a new one takes their place.
+    counters = {k: count_arguments(v) for k, v in before.items() if isinstance(v, itertools.count)}
 
     def undo() -> None:
         for name in names.keys() - before.keys():
             if not isinstance(names[name], ModuleType):  # An import is not made twice.
                 drop(name)
         for name, value in before.items():
-            if name in counters and repr(value) != repr(counters[name]):
-                put(name, counters[name])
+            if counters.get(name) and count_arguments(value) != counters[name]:
+                put(name, itertools.count(*counters[name]))
             elif name not in names or names[name] is not value:
                 put(name, value)
 

@@ -1,8 +1,9 @@
 """Plays episodes with the deterministic policy."""
 
 import itertools
+import statistics
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,18 +33,37 @@ def make_environment(config: TrainConfig, render: bool = False) -> Environment:
         return Environment(make(), **options)
 
 
+class Played(NamedTuple):
+    returns: list[float]
+    successes: list[float | None]
+
+    @property
+    def figures(self) -> dict[str, float]:
+        returns = self.returns
+        found = {"return": statistics.fmean(returns), "std": statistics.pstdev(returns)}
+        found |= {"min": min(returns), "max": max(returns)}
+        return found | success_rate(self.successes)
+
+
+def success_rate(successes: list[float | None]) -> dict[str, float]:
+    """Where only some episodes report success, the others have failed."""
+    if all(success is None for success in successes):
+        return {}
+    return {"success": statistics.fmean(success or 0 for success in successes)}
+
+
 def play(
     agent: Agent,
     env: Environment,
-    episodes: int,
+    episodes: range,
     seed: int,
     max_steps: int,
     on_step: Callable[[], object] | None = None,
-) -> list[float]:
-    """The episodes' returns. An episode's start depends only on `seed` and on its number."""
-    returns = []
+) -> Played:
+    """An episode's start depends only on `seed` and on its number."""
+    played = Played([], [])
     with global_generators_kept():
-        for episode in range(episodes):
+        for episode in episodes:
             start = np.random.SeedSequence(seed, spawn_key=(5, episode)).generate_state(1)[0]
             env.reset(int(start))
             for _ in itertools.count() if env.has_time_limit else range(0, max_steps, env.repeat):
@@ -52,5 +72,6 @@ def play(
                     on_step()
                 if terminated or truncated:
                     break
-            returns.append(env.episode_return)
-    return returns
+            played.returns.append(env.episode_return)
+            played.successes.append(env.success)
+    return played

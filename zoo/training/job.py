@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -18,7 +18,7 @@ from ..envs import EnvError
 from ..envs.environment import global_generators_kept
 from ..envs.faults import described
 from ..errors import Interrupted, ZooError
-from ..store import checkpoint, folder, provenance
+from ..store import checkpoint, folder, mirror, provenance
 from ..store.logs import Logs
 from ..usercode import leftovers
 from ..usercode.identity import Identity
@@ -52,9 +52,12 @@ class Job:
         self.rechecks = False  # whether the user's code runs between two calls of `update`
         self.saved_at = ""  # the position of the checkpoint on the disk
         self.own_agent = bool(config.recipe.users)
+        self.callback: Callable[[dict[str, float]], object] | None = None  # True stops the run.
+        self.called_off = False
         self.backups = Backups()
         self.intact = False  # after a fault: whether it has left a state that can be saved
         self.code = Identity(config)
+        mirror.check(config)
 
     # A kind of run supplies these.
 
@@ -108,14 +111,17 @@ class Job:
     def methods(self) -> list[Any]:
         return list(getattr(self.agent, "methods", ()))
 
-    def run(self) -> Path:
+    def run(self, callback: Callable[[dict[str, float]], object] | None = None) -> Path:
         """Carry the job out in a folder that the caller owns."""
+        if callback and self.config.supervised:
+            raise ZooError("A supervised run takes no callback.")
+        self.callback = callback
         with self.signals.caught(), global_generators_kept():
             for _ in self.turns():
                 pass
         return self.folder
 
-    def turns(self) -> Iterator[None]:
+    def turns(self) -> Generator[None, None, None]:
         path = self.folder
         self.path = path.absolute()  # An environment may change the working directory.
         with contextlib.ExitStack() as stack:
@@ -141,6 +147,9 @@ class Job:
                 self.write_config()
             self.take_over()
             self.introduce(path)
+            if self.config.run.wandb:
+                service = mirror.Mirror(self.config, self.path, self.progress.say)
+                self.logs.listener = stack.enter_context(contextlib.closing(service)).log
             try:
                 finished = False
                 with contextlib.suppress(Stop):
@@ -160,7 +169,8 @@ class Job:
         if not finished:
             message = f"Saved at {self.position}. To go on: zoo resume {folder.quoted(path)}"
             raise Interrupted(message, self.signals.received)
-        self.progress.say(f"Finished: {self.result()}. The run is in {path}")
+        end = f"Your callback stopped it at {self.position}" if self.called_off else "Finished"
+        self.progress.say(f"{end}: {self.result()}. The run is in {path}")
 
     def stop_for(self, cause: str) -> str:
         """After a fault: save what is healthy, and say where things stand."""
@@ -318,12 +328,18 @@ class Job:
         self.saved_at = self.position
         self.next_save = time.monotonic() + 60 * self.config.run.checkpoint_minutes
 
-    def snapshot(self, name: str) -> None:
-        """Keep the agent as it is now, without its buffer."""
-        state = self.state()
-        state["agent"].pop("buffer", None)
+    def snapshot(self, name: str, whole: bool = False) -> None:
         (self.path / folder.SNAPSHOTS).mkdir(exist_ok=True)
-        checkpoint.save(self.path / folder.SNAPSHOTS / f"{name}.pt", state)
+        self.keep(self.path / folder.SNAPSHOTS / f"{name}.pt", whole)
+
+    def keep(self, path: Path, whole: bool = False) -> None:
+        """Save the agent as it is now. A branch needs it `whole`, with its buffer and its logs."""
+        state = self.state()
+        if whole:
+            state["logs"] = self.logs.state_dict()
+        else:
+            state["agent"].pop("buffer", None)
+        checkpoint.save(path, state)
 
     def measure(self) -> Measured:
         """The counts of a method that works during the updates, and the plasticity measures."""

@@ -94,7 +94,7 @@ def resumed(
     """A stored run's job, at its checkpoint and owning its folder."""
     stored = StoredRun(run)
     if stored.file.name != folder.CHECKPOINT:
-        raise ZooError(f"A snapshot has no buffer to resume with. Resume the run, {stored.path}.")
+        raise ZooError(f"A snapshot cannot be resumed. Resume the run, {stored.path}.")
     with folder.owned(stored.path), contextlib.ExitStack() as stack:
         state = None if killed_at_birth(stored) else stored.load(buffer=True)
         config = with_env_code(stored.with_environment(stored.config(state, agent), env))

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import math
-import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -14,19 +13,22 @@ import numpy as np
 
 from ..agents.core import measures
 from ..agents.core.settings import Report
+from ..agents.core.state import plain
 from ..config import hardware
 from ..config.config import TrainConfig
 from ..config.protocol import Agent, Vector, schedules
 from ..envs import EnvError
-from ..envs.environment import Environment
+from ..envs.environment import Environment, global_generators_kept
 from ..errors import ZooError
-from ..store import provenance
+from ..store import folder, provenance
 from ..usercode.identity import settings_in
-from .evaluation import play
+from .evaluation import Played, play
 from .instances import Instances
 from .job import Job, listing
 from .pace import KEYS, Pace, evenly_spaced, within
 from .progress import Progress
+
+OF_SAC = {"critic_loss", "actor_loss", "mean_q", "entropy", "temperature"}  # in `metrics`
 
 
 def planned_updates(config: TrainConfig) -> int:
@@ -63,11 +65,20 @@ class Runner(Job):
         self.acting = False  # whether that step has begun
         self.unlogged: dict[str, Any] = {}  # an intervention's row, until its return_after
         self.last_return: float | None = None
+        self.best_return: float | None = None  # that of best.pt
+        self.earlier_seconds: float | None = 0.0  # None if an earlier version did not count them
+        self.began = time.monotonic()
         self.clock = time.monotonic(), 0, 0  # time, step and updates at the last log
 
     @property
     def env(self) -> Environment:
         return self.instances.train
+
+    @property
+    def seconds(self) -> float | None:
+        """For how long the run has been at work, over all its resumes."""
+        before = self.earlier_seconds
+        return None if before is None else round(before + time.monotonic() - self.began, 3)
 
     def work(self) -> Iterator[None]:
         start = self.step
@@ -98,8 +109,8 @@ class Runner(Job):
             self.update(self.pace.updates_by(self.step) - self.agent.updates)
             yield
             if self.reviewed < self.step:
-                self.review()
-            if self.step >= self.config.run.steps:
+                self.conclude(self.review())
+            if self.step >= self.config.run.steps or self.called_off:
                 return
             self.pause()
             self.interact()
@@ -117,7 +128,8 @@ class Runner(Job):
             self.end_episode()
 
     def end_episode(self) -> None:
-        self.logs.scalars(self.step, "train", {"return": self.env.episode_return})
+        figures = {"return": self.env.episode_return, "success": self.env.success}
+        self.logs.scalars(self.step, "train", figures)
         self.tell_of_end()
         self.instances.next_episode(self.step)
 
@@ -141,12 +153,12 @@ class Runner(Job):
                 self.intact = True
             raise
 
-    def review(self) -> None:
-        """What follows a step's updates: checks, and the evaluation and logs that are due."""
+    def review(self) -> dict[str, float] | None:
+        """What follows a step's updates: checks and logs. Gives the evaluation, if one is due."""
         run, step = self.config.run, self.step
         metrics = self.checked_metrics()
-        if step % run.eval_every < run.action_repeat or step == run.steps:
-            self.evaluate()
+        due = step % run.eval_every < run.action_repeat or step == run.steps
+        row = self.evaluate(metrics) if due else None
         if step % run.log_every < run.action_repeat:
             (then, steps, updates), self.clock = (
                 self.clock,
@@ -158,25 +170,40 @@ class Runner(Job):
                 speed["updates_per_second"] = (self.agent.updates - updates) / seconds
                 self.logs.scalars(step, "train", {**metrics, **self.agent.counts()})
             self.logs.scalars(step, "speed", speed)
-        if run.snapshot_every and step % run.snapshot_every < run.action_repeat:
-            self.snapshot(f"step-{step:09d}")
         self.reviewed = step
+        return row
 
-    def play(self, env: Environment, episodes: int) -> list[float]:
+    def conclude(self, row: dict[str, float] | None) -> None:
+        """With a step's logs complete: the copies that are due, and the user's callback."""
+        run, step = self.config.run, self.step
+        if row and (self.best_return is None or row["return"] > self.best_return):
+            self.best_return = row["return"]
+            self.keep(self.path / folder.BEST)
+        if run.snapshot_every and step % run.snapshot_every < run.action_repeat:
+            self.snapshot(f"step-{step:09d}", run.snapshot_buffer)
+        if row and self.callback:
+            with self.harmless(), global_generators_kept():
+                self.called_off = bool(self.callback(row))
+
+    def play(self, env: Environment, episodes: int) -> Played:
         run = self.config.run
         with self.signals.abandonable():
-            return play(self.agent, env, episodes, run.seed, run.eval_max_steps)
+            return play(self.agent, env, range(episodes), run.seed, run.eval_max_steps)
 
-    def evaluate(self) -> None:
+    def evaluate(self, metrics: dict[str, float]) -> dict[str, float]:
+        """Gives the new row of returns.csv."""
         with self.harmless(), self.instances.evaluating(self.step) as env:
-            returns, measured = self.play(env, self.config.run.eval_episodes), self.measure()
-        self.last_return = statistics.fmean(returns)
-        when = {"step": self.step, "updates": self.agent.updates}
-        spread = {"std": statistics.pstdev(returns), "min": min(returns), "max": max(returns)}
-        self.logs.tables["returns"].add({**when, "return": self.last_return, **spread})
-        self.logs.scalars(self.step, "eval", {"return": self.last_return, **spread})
+            played, measured = self.play(env, self.config.run.eval_episodes), self.measure()
+        figures, when = played.figures, {"step": self.step, "updates": self.agent.updates}
+        self.last_return = figures["return"]
+        figures |= {} if (seconds := self.seconds) is None else {"seconds": seconds}
+        own = {name: plain(x) for name, x in (metrics | measured[0]).items() if name not in OF_SAC}
+        row = when | figures | {name: x for name, x in own.items() if name not in when | figures}
+        self.logs.tables["returns"].add(row)
+        self.logs.scalars(self.step, "eval", figures)
         self.log_plasticity(self.step, when, measured)
         self.show(line=True)
+        return row
 
     def measure_intervention(self, intervene: Callable[[], Report], method: Any = None) -> None:
         run, label = self.config.run, method.name if method else ""
@@ -194,7 +221,7 @@ class Runner(Job):
 
     def brief_return(self) -> float:
         with self.harmless(), self.instances.evaluating(self.step) as env:
-            return statistics.fmean(self.play(env, self.config.run.intervention_episodes))
+            return self.play(env, self.config.run.intervention_episodes).figures["return"]
 
     def log_intervention(self, row: dict[str, Any], measured: bool) -> None:
         updates, label = self.agent.updates, row.get("method")
@@ -277,6 +304,9 @@ class Runner(Job):
             "episode": episode,
             "unlogged": self.unlogged,
             "last_return": self.last_return,
+            "best_return": self.best_return,
+            "seconds": self.seconds,
+            "observation_axes": self.env.observation_axes,
         }
 
     def save(self) -> None:
@@ -290,6 +320,7 @@ class Runner(Job):
         run, before = self.config.run, settings_in(state["config"])
         self.step, self.reviewed = state["step"], state["reviewed"]
         self.last_return, self.unlogged = state["last_return"], state.get("unlogged", {})
+        self.best_return, self.earlier_seconds = state.get("best_return"), state.get("seconds")
         self.instances.load_state_dict(state["episode"])
         if action := (state["episode"] or {}).get("action"):
             self.action = np.array(action, np.float32)

@@ -13,6 +13,7 @@ from ..agents.core.seeds import seeded
 from ..agents.sac import SAC
 from ..config.config import TrainConfig
 from ..errors import ZooError
+from .evaluation import success_rate
 from .job import listing, per_layer
 from .progress import Progress
 from .runner import Runner
@@ -36,6 +37,7 @@ class SequenceRunner(Runner):
         self.task = 0  # counted from 0
         self.updates_before = 0  # the task
         self.late_returns: list[float] = []  # of the episodes that ended in its second half
+        self.late_successes: list[float | None] = []
 
     def interact(self) -> None:
         if self.step == (self.task + 1) * self.length:
@@ -47,6 +49,8 @@ class SequenceRunner(Runner):
         run, agent = self.config.run, self.agent
         self.instances.enter_task(task, self.step)
         self.task, self.updates_before, self.late_returns = task, agent.updates, []
+        self.late_successes = []
+        self.best_return = None  # Returns on other tasks say nothing of this one.
         self.tell_of_end()
         if not run.task_keeps_buffer:
             agent.buffer.added = 0
@@ -87,26 +91,32 @@ class SequenceRunner(Runner):
     def end_episode(self) -> None:
         if 2 * (self.step - self.task * self.length) > self.length:
             self.late_returns.append(self.env.episode_return)
+            self.late_successes.append(self.env.success)
         super().end_episode()
 
-    def review(self) -> None:
+    def review(self) -> dict[str, float] | None:
         ends = self.step == (self.task + 1) * self.length
         with self.harmless():
             measured = self.measure()[1] if ends else []
-        super().review()
+        row = super().review()
         if ends:
-            returns = self.late_returns
-            row = {"return": statistics.fmean(returns) if returns else None}
-            row |= {"episodes": len(returns), "step": self.step, "updates": self.agent.updates}
-            factors = self.config.run.physics(self.config.run.seed, self.task)
-            figures = factors | self.agent.metrics() | per_layer(measured, named=True)
-            self.logs.tables["tasks"].add({"task": self.task + 1, **row, **figures})
-            self.logs.scalars(self.step, "task", {"return": row["return"], **factors})
-            if not returns and not self.task:
-                self.progress.say(
-                    "Note: no episode ended in the task's second half, so tasks.csv has no return "
-                    "for it. Raise task_steps."
-                )
+            self.log_task(measured)
+        return row
+
+    def log_task(self, measured: list[dict[str, Any]]) -> None:
+        returns = self.late_returns
+        row = {"return": statistics.fmean(returns) if returns else None}
+        row |= {"episodes": len(returns), "step": self.step, "updates": self.agent.updates}
+        row |= {"seconds": self.seconds, **success_rate(self.late_successes)}
+        factors = self.config.run.physics(self.config.run.seed, self.task)
+        figures = factors | self.agent.metrics() | per_layer(measured, named=True)
+        self.logs.tables["tasks"].add({"task": self.task + 1, **row, **figures})
+        self.logs.scalars(self.step, "task", {"return": row["return"], **factors})
+        if not returns and not self.task:
+            self.progress.say(
+                "Note: no episode ended in the task's second half, so tasks.csv has no return "
+                "for it. Raise task_steps."
+            )
 
     def plan(self) -> list[str]:
         run = self.config.run
@@ -117,9 +127,14 @@ class SequenceRunner(Runner):
 
     def own_state(self) -> dict[str, Any]:
         own = {"updates_before": self.updates_before, "late_returns": self.late_returns}
-        return super().own_state() | {"task": self.task, **own}
+        return super().own_state() | {
+            "task": self.task,
+            "late_successes": self.late_successes,
+            **own,
+        }
 
     def restore(self, state: dict[str, Any]) -> None:
         super().restore(state)
         self.task, self.updates_before = state["task"], state["updates_before"]
+        self.late_successes = state["late_successes"]
         self.late_returns, self.instances.task = state["late_returns"], self.task

@@ -43,8 +43,8 @@ if hasattr(os, "register_at_fork"):
 
 
 def is_wanted() -> bool:
-    """A prompt or a notebook holds more than a run. Windows has `set_blocking` from Python 3.12."""
-    return not hasattr(sys, "ps1") and hasattr(os, "set_blocking")
+    """A prompt or a notebook holds more than a run."""
+    return not hasattr(sys, "ps1")
 
 
 @contextlib.contextmanager

@@ -1,9 +1,12 @@
 """Turns Python values into text that is the same for equal values, in any process."""
 
+import ast
 import functools
 import inspect
+import itertools
 import random
 import sys
+from collections.abc import Iterator
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -71,8 +74,18 @@ class Data:
         return f"{self(type(value))}{self(contents(value))}"
 
 
+def count_arguments(counter: Iterator[Any]) -> tuple[Any, ...]:
+    """An `itertools.count` shows its state only in its text. Empty for other than plain numbers."""
+    try:
+        return tuple(ast.literal_eval(f"[{repr(counter).partition('(')[2][:-1]}]"))
+    except ValueError:
+        return ()
+
+
 def contents(value: Any) -> Any:
     """What a copy of an object would be made from. An open file or a lock has nothing."""
+    if isinstance(value, itertools.count):
+        return [count_arguments(value)]
     try:
         recipe = value.__reduce_ex__(2)
     except Exception:  # noqa: BLE001 - each library refuses with an error of its own
@@ -155,9 +168,10 @@ def is_foreign(kind: type) -> bool:
 
 
 def is_handwritten(member: Any, kind: type) -> bool:
-    """Not made by `dataclass`, whose methods differ between Pythons."""
+    """Not made by `dataclass` or from annotations, in ways that differ between Pythons."""
     function = inspect.unwrap(member) if isinstance(member, FunctionType) else None
-    return bool(function and f"{kind.__name__}." in function.__code__.co_qualname)
+    name = function.__code__.co_qualname if function else ""
+    return f"{kind.__name__}." in name and not name.endswith("__annotate__")
 
 
 def behaviour(*values: Any) -> Behaviour:

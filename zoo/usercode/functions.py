@@ -5,15 +5,15 @@ import dis
 import functools
 import itertools
 import linecache
+import re
 from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from . import syntax
 from .sources import is_library
 
 LOADS = "LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"
-ATTRIBUTE_LOADS = "LOAD_ATTR", "LOAD_METHOD"
 FILLING_METHODS = "append", "extend", "add", "setdefault"
 
 
@@ -47,16 +47,34 @@ def nested(code: CodeType) -> Iterator[CodeType]:
             yield from nested(inner)
 
 
+class Step(NamedTuple):
+    opname: str
+    argval: Any
+
+
+def plain_steps(code: CodeType) -> Iterator[Step]:
+    """Its instructions, with Python's fused and specialised ones taken apart."""
+    for step in dis.get_instructions(code):
+        name, value = step.opname, step.argval
+        if "_FAST" in name:
+            names = value if isinstance(value, tuple) else [value]
+            yield from map(Step, re.findall("[A-Z]+_FAST", name), names)
+        elif name == "BINARY_OP" and step.argrepr == "[]":
+            yield Step("BINARY_SUBSCR", None)
+        elif name != "EXTENDED_ARG":
+            yield Step("LOAD_CONST" if name == "LOAD_SMALL_INT" else name, value)
+
+
 def uses(code: CodeType) -> tuple[list[tuple[Any, ...]], set[str], set[str]]:
     """What a function reads from outside, the shared names that it writes, and what it imports."""
-    steps = [i for c in nested(code) for i in dis.get_instructions(c) if i.opname != "EXTENDED_ARG"]
+    steps = [step for inner in nested(code) for step in plain_steps(inner)]
     chains, written, imported = [], set(), set()
     for at, step in enumerate(steps):
         outer = step.opname != "LOAD_DEREF" or step.argval in code.co_freevars
-        if step.opname in LOADS and outer:
+        if step.opname in LOADS and outer and step.argval != "__class__":  # `super()` loads that.
             chain, end = [step.argval], at + 1
             while True:
-                if steps[end].opname in ATTRIBUTE_LOADS:
+                if steps[end].opname == "LOAD_ATTR":
                     width = 1
                 elif [i.opname for i in steps[end : end + 2]] == ["LOAD_CONST", "BINARY_SUBSCR"]:
                     width = 2
@@ -72,7 +90,7 @@ def uses(code: CodeType) -> tuple[list[tuple[Any, ...]], set[str], set[str]]:
                 written.add(steps[end + 1].argval)
             elif following[1:] in (["STORE_SUBSCR"], ["COPY"]):  # counts[key] = 1, or += 1
                 written.add(chain[-1])
-        elif step.opname in ATTRIBUTE_LOADS and step.argval in FILLING_METHODS:
+        elif step.opname == "LOAD_ATTR" and step.argval in FILLING_METHODS:
             written.add(steps[at - 1].argval)
         elif step.opname == "STORE_GLOBAL" or (
             step.opname == "STORE_DEREF" and step.argval in code.co_freevars
@@ -132,4 +150,4 @@ def definitions(text: str | bytes) -> dict[CodeType, str]:
 
 
 def is_function(code: CodeType) -> bool:
-    return code.co_name == "<lambda>" or not code.co_name.startswith("<")
+    return code.co_name == "<lambda>" or not code.co_name.startswith(("<", "__annotate__"))
