@@ -39,7 +39,9 @@ def test_the_examples_run(page, languages):
             program = [sys.executable, "-c"] if language == "python" else ["bash", "-ec"]
             result = subprocess.run([*program, code], env=variables, capture_output=True, text=True)
             assert result.returncode == 0, result.stderr
-            assert not result.stderr or "zoo.attach" in code  # which says what it treats
+            # PyTorch says this where there is a CUDA toolkit and no GPU.
+            said = re.sub(".*No CUDA runtime is found.*\n", "", result.stderr)
+            assert not said or "zoo.attach" in code  # which says what it treats
     assert list(Path("runs").glob("*/*.pt"))
 
 

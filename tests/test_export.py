@@ -389,11 +389,11 @@ def test_the_hooks_of_methods_compile(agent):
 
 
 @pytest.mark.slow
-def test_an_update_that_keeps_changing_is_followed_and_then_runs_uncompiled(monkeypatch):
-    monkeypatch.setattr(torch._dynamo.config, "recompile_limit", 2)
+def test_an_update_that_keeps_changing_is_followed_and_then_runs_uncompiled():
     path = edit(export("sac"), "y = batch.reward +", "y = batch.reward * self.updates +")
     edit(path, "backend=backend", 'backend="eager"')
-    with pytest.warns(UserWarning, match="runs uncompiled.*Recompile"):
+    limit = torch._dynamo.config.patch(recompile_limit=2)
+    with limit, pytest.warns(UserWarning, match="runs uncompiled.*Recompile"):
         agent = make(path, 5, compile=True)
     assert not differing(tensors(agent), tensors(make(path, 5)))
 
@@ -420,7 +420,8 @@ def test_any_agent_is_exported_with_the_baselines_settings_on_request():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("agent", BASELINES)
-def test_an_exported_baseline_compiles(agent, recwarn):
+@pytest.mark.filterwarnings("error:The update runs uncompiled")
+def test_an_exported_baseline_compiles(agent):
     settings = {"actor_units": 12, "bins": 11, "actor_delay": 2, "adam_eps": 1e-3}
     fast, plain = (make(export(agent), 4, compile=x, **settings) for x in (True, False))
     assert fast.compiler.compiled

@@ -5,7 +5,6 @@ import io
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
 from helpers import cli, refused, rows, train
 from scipy import stats as scipy_stats
