@@ -59,7 +59,11 @@ def anchors(sweep: Path) -> None:
     }
     table = pd.concat(pieces, names=["sequence", "agent", "seed"]).droplevel(-1).sort_index()
     table["dead"] = table["actor_dormant_0_layer2"]
-    table[["task", "return", "mean_q", "dead"]].to_csv(ANCHORS, float_format="%.4g")
+    table = table[["task", "return", "mean_q", "dead"]]
+    if ANCHORS.exists():  # Other seeds stay.
+        earlier = pd.read_csv(ANCHORS, index_col=[0, 1, 2])
+        table = pd.concat([earlier[~earlier.index.isin(table.index)], table])
+    table.sort_values([*table.index.names, "task"]).to_csv(ANCHORS, float_format="%.4g")
     for name in Suite.read().sequences:
         print(f"{name}: {{random: {random_return(name):.4g}, fresh: {fresh(name).mean():.4g}}}")
 
