@@ -121,7 +121,9 @@ def read_idx(files: list[Path]) -> dict[str, Array]:
             if content[:3] != b"\0\0\x08" or len(content) < 8:
                 raise ValueError("no IDX header")
             shape = np.frombuffer(content, ">u4", content[3], 4)
-            array = np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
+            array = np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(
+                shape.tolist()
+            )
         except (OSError, EOFError, ValueError, zlib.error) as error:
             raise ValueError(f"{file.name} is damaged ({error})") from error
         key = f"{'x' if kind == 'images' else 'y'}_{'train' if split == 'train' else 'test'}"
@@ -132,7 +134,7 @@ def read_idx(files: list[Path]) -> dict[str, Array]:
 
 def read_cifar(batches: list[tuple[str, bytes]]) -> dict[str, Array]:
     """A record is a label and 3,072 pixels. In CIFAR-100, a coarse label comes first."""
-    arrays = {}
+    arrays: dict[str, Array] = {}
     names = [name for name, _ in batches]
     if len(set(names)) < len(names) or len({"batch" in name for name in names}) > 1:
         raise ValueError("it holds more than one data set")

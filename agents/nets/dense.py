@@ -76,7 +76,7 @@ class Dense(Layer):
         """Where only `rest` needs a gradient, as an action does, the way back skips `x`."""
         if x.requires_grad or not rest.requires_grad:
             return self.affine(torch.cat([x, rest], -1))
-        product: Tensor = TwoPieces.apply(x, rest, self.weight)  # type: ignore[no-untyped-call]
+        product: Tensor = TwoPieces.apply(x, rest, self.weight)
         return product + self.spread(self.bias)
 
     def normalize(self, x: Tensor) -> Tensor:

@@ -71,11 +71,8 @@ def arrange(figure: Figure, legend: dict[str, Any]) -> None:
     )
     for axes in figure.axes:  # Fixed places spare a measuring of every tick.
         axes.set_title(axes.get_title(), y=1)
-        for axis, place, shift in (
-            (axes.xaxis, (0.5, 0), (0, -0.27)),
-            (axes.yaxis, (0, 0.5), (0.26 - left, 0)),
-        ):
-            axis.set_label_coords(*place, offset_copy(axes.transAxes, figure, *shift))
+        axes.xaxis.set_label_coords(0.5, 0, offset_copy(axes.transAxes, figure, y=-0.27))
+        axes.yaxis.set_label_coords(0, 0.5, offset_copy(axes.transAxes, figure, x=0.26 - left))
 
 
 def save(figure: Figure, path: Path, legend: dict[str, Any], formats: tuple[str, ...]) -> None:
