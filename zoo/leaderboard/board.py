@@ -53,7 +53,10 @@ def draw(table: pd.DataFrame, own: set[str], path: Path) -> None:
             axes.hlines(places, scores - margins, scores + margins, colours, linewidth=1.2)
             axes.scatter(scores, places, 18, colours, zorder=3)
             # The interval of two seeds may be far wider than all that matters.
-            axes.set_xlim(min(0, scores.min()) - 0.25, max(1, scores.max()) + 0.25)
+            reach = margins.fillna(0).clip(upper=0.5)
+            axes.set_xlim(
+                min(0, (scores - reach).min()) - 0.1, max(1, (scores + reach).max()) + 0.1
+            )
             axes.set_title(name, fontweight="bold" if name == MEAN else "normal")
         axes.set(yticks=places, yticklabels=table.index, ylim=(len(table) - 0.4, -0.6))
         caption = (
