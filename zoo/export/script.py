@@ -8,6 +8,7 @@ import functools
 import importlib
 import os
 import tempfile
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import UnionType
@@ -35,10 +36,10 @@ def make_env(name: str, seed: int) -> Any:
     if name.islower() and not name.rpartition("-v")[2].isdigit():  # such as walker-run
         os.environ.setdefault("MUJOCO_GL", "disable")
         env: Any = gym.make(f"shimmy:dm_control/{name}-v0", task_kwargs={"random": seed})
+        warnings.filterwarnings("ignore", category=DeprecationWarning, module="dm_control")
     else:
         env = gym.make(name)
-    space = env.action_space
-    if not (isinstance(space, gym.spaces.Box) and space.is_bounded()):
+    if not (isinstance(space := env.action_space, gym.spaces.Box) and space.is_bounded()):
         raise SystemExit(f"SAC needs bounded Box actions, and {name} has {space}.")
     one = np.ones_like(space.low)
     return gym.wrappers.FlattenObservation(gym.wrappers.RescaleAction(env, -one, one))
