@@ -35,8 +35,8 @@ def make_env(name: str, seed: int) -> Any:
 
     if name.islower() and not name.rpartition("-v")[2].isdigit():  # such as walker-run
         os.environ.setdefault("MUJOCO_GL", "disable")
-        env: Any = gym.make(f"shimmy:dm_control/{name}-v0", task_kwargs={"random": seed})
-        warnings.filterwarnings("ignore", category=DeprecationWarning, module="dm_control")
+        with warnings.catch_warnings(record=True):  # dm_control would warn at every step.
+            env: Any = gym.make(f"shimmy:dm_control/{name}-v0", task_kwargs={"random": seed})
     else:
         env = gym.make(name)
     if not (isinstance(space := env.action_space, gym.spaces.Box) and space.is_bounded()):
