@@ -80,10 +80,8 @@ class ContinualBackprop(Method):
         self.clock += 1
         s = self.settings
         for part in self.chosen:
-            ledgers, (now, idle) = (
-                self.ledgers[part.name],
-                divmod(self.clock, self.learner.delay(part)),
-            )
+            ledgers = self.ledgers[part.name]
+            now, idle = divmod(self.clock, self.learner.delay(part))
             owed = [] if idle else [ledger.owed(now, s) for ledger in ledgers]
             if any(owed):
                 due = zip(self.treats(part), ledgers, owed, strict=True)

@@ -9,13 +9,12 @@ from pathlib import Path
 import click
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from zoo.config.assembly import train_config
 from zoo.leaderboard import board
 from zoo.leaderboard.bench import show
 from zoo.leaderboard.suite import LEADERBOARD, Suite, outcome
-from zoo.reports import text
+from zoo.reports import stats, text
 from zoo.reports.groups import pooled
 from zoo.reports.runs import read_run, run_folders
 from zoo.training.evaluation import make_environment
@@ -103,14 +102,12 @@ def random_return(sequence: str) -> float:
 
 
 def stored(sequence: str, agent: str) -> pd.DataFrame:
-    """With each task's `third` of the run, from 0 to 2."""
-    rows = pd.read_csv(ANCHORS).query("sequence == @sequence and agent == @agent")
-    length = math.ceil(rows["task"].max() / 3) if len(rows) else 1
-    return rows.assign(third=2 - (rows["task"].max() - rows["task"]) // length)
+    return pd.read_csv(ANCHORS).query("sequence == @sequence and agent == @agent")
 
 
-def late(rows: pd.DataFrame, third: int = 2) -> pd.Series:
-    return rows[rows["third"] == third].groupby("seed")["return"].mean()
+def late(rows: pd.DataFrame, third: int = 2, column: str = "return") -> pd.Series:
+    """Each seed's mean over a third of its tasks."""
+    return rows.groupby("seed")[column].agg(lambda x: stats.thirds(x.to_numpy())[third].mean())
 
 
 def fresh(sequence: str) -> pd.Series:
@@ -122,17 +119,17 @@ def fresh(sequence: str) -> pd.Series:
 def decline(suite: Suite) -> Iterator[list[str]]:
     def interval(name: str, returns: pd.Series) -> str:
         scores = suite.scores(pd.DataFrame({"sequence": name, "late_return": returns}))
-        return f"{scores.mean():.2f} ± {scores.sem() * stats.t.ppf(0.975, len(scores) - 1):.2f}"
+        return f"{scores.mean():.2f} ± {scores.sem() * stats.reach(len(scores)):.2f}"
 
     for name in suite.sequences:
         rows = stored(name, "sac")
-        last = rows[rows["third"] == 2]
+        dead = rows[rows["task"] == 1]["dead"], late(rows, column="dead")
         yield [
             f"`{name}`",
             *(interval(name, late(rows, third)) for third in range(3)),
             interval(name, fresh(name)),
             f"{rows['mean_q'].min():.0f} to {rows['mean_q'].max():.0f}",
-            f"{rows[rows['task'] == 1]['dead'].mean():.0%} to {last['dead'].mean():.0%}",
+            " to ".join(f"{share.mean():.0%}" for share in dead),
         ]
 
 

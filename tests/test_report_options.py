@@ -2,6 +2,8 @@
 
 import csv
 import io
+import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,7 @@ from helpers import cli, refused, rows, train
 from scipy import stats as scipy_stats
 
 import zoo
-from zoo.reports import figures, plots, stats
+from zoo.reports import figures, plots, sharing, stats
 
 SCORES = {"ours": [-1.0, -2, -6], "theirs": [-7.0, -8, -9], "third": [-3.0, -4, -20]}
 LONG = """,exp_name,env_name,seed,metric,env_step,value
@@ -110,6 +112,24 @@ def test_a_label_names_no_default_that_the_user_never_set():
 )
 def test_a_bad_option_is_refused(words, cause, table):
     assert cause in refused("report", table, "--out", "r", *words)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there is the work shared")
+def test_a_report_is_the_same_when_processes_share_its_work(monkeypatch):
+    runs = [train(agent, seed=seed) for agent in ("sac", "redo") for seed in (0, 1)]
+    zoo.report(runs, out="alone")
+    monkeypatch.setattr(sharing, "LARGE", 2)
+    monkeypatch.setattr(sharing, "free_cores", lambda: 2)
+    real, parent = plots.save, os.getpid()
+    monkeypatch.setattr(plots, "save", lambda *x: os.getpid() != parent and real(*x))
+    zoo.report(runs, out="shared")
+    alone, shared = (
+        {x.name: x.read_bytes() for x in Path(out).iterdir() if x.suffix != ".pdf"}
+        for out in ("alone", "shared")
+    )
+    assert "plasticity-actor.png" in alone and alone == shared
+    Path(runs[0], "returns.csv").write_text("step,return\nx,y\n")
+    assert "not as the run wrote it" in refused("report", *runs, "--out", "shared")
 
 
 def in_a_spreadsheet(text):

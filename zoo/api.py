@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from .agents.core.collector import uncollected
 from .config import neighbours, yamlfile
 from .errors import ZooError, explained
 from .training import console
@@ -224,8 +225,12 @@ def score(
             return policy.step, play(policy.agent, environment, *limits, film)
 
 
+def as_list(given: Paths) -> list[str | Path]:
+    return [given] if isinstance(given, str | Path) else [*given]
+
+
 def as_paths(paths: Paths) -> list[Path]:
-    return [Path(x).expanduser() for x in ([paths] if isinstance(paths, str | Path) else paths)]
+    return [Path(x).expanduser() for x in as_list(paths)]
 
 
 def sweep(
@@ -263,7 +268,7 @@ def tune(
 
 
 def bench(
-    agents: str | Path | Sequence[str | Path] = (),
+    agents: Paths = (),
     *,
     quick: bool = False,
     out: str | Path | None = None,
@@ -274,11 +279,12 @@ def bench(
     """Run the standard suite for these agents, and return the leaderboard with them in it."""
     from .leaderboard import bench as module
 
-    names = [*map(str, [agents] if isinstance(agents, str | Path) else agents)]
+    names = [*map(str, as_list(agents))]
     with explained():
         return module.bench(names, settings, quick, as_path(out), on, options or {})
 
 
+@uncollected()  # also during the imports
 def report(paths: Paths, *, out: str | Path, **look: Any) -> Path:
     """Compare the runs in these folders and the curves in these files. Returns report.md."""
     from .reports.look import Look

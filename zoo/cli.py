@@ -1,6 +1,9 @@
 """The `zoo` command. Each command imports what it needs, so that help comes at once."""
 
+import atexit
+import gc
 from collections.abc import Callable
+from inspect import signature
 from pathlib import Path
 from typing import Any
 
@@ -22,22 +25,7 @@ class UserPath(click.Path):
 
 
 PATH = UserPath()
-# Settings go to the Python functions as keywords, beside these.
-KEYWORDS = (
-    "config",
-    "source",
-    "out",
-    "quiet",
-    "callback",
-    "on",
-    "options",
-    "dry_run",
-    "quick",
-    "trials",
-    "parallel",
-    "experiment",
-    "agents",
-)
+ARGUMENTS = {"agent", "env", "method", "benchmark"}  # of a run; in an experiment they are settings
 
 
 class Group(click.Group):
@@ -97,6 +85,13 @@ best_option = click.option("--best", is_flag=True, help="The best policy, not th
 env_option = click.option("--env", metavar="ID", help="Your environment, moved or renamed.")
 
 
+def keywords() -> set[str]:
+    """Settings go to the Python functions as keywords, beside these."""
+    functions = zoo.train, zoo.train_continual, zoo.sweep, zoo.tune, zoo.bench
+    names = {name for function in functions for name in signature(function).parameters}
+    return names - {*ARGUMENTS, "settings"}
+
+
 def given(pairs: tuple[str, ...] = (), **flags: str | None) -> dict[str, Any]:
     """The settings on the command line. Their values are read as YAML."""
     from .config import yamlfile
@@ -106,7 +101,7 @@ def given(pairs: tuple[str, ...] = (), **flags: str | None) -> dict[str, Any]:
         key, equals, text = (word.strip() for word in pair.partition("="))
         if not equals:
             raise ZooError(f"--set takes KEY=VALUE, not {pair!r}.")
-        if key in KEYWORDS:
+        if key in keywords():
             raise ZooError(f"{key} is no setting. For the command's options, see --help.")
         if key in settings:
             raise ZooError(f"{key} is given twice. Give it once.")
@@ -117,7 +112,7 @@ def given(pairs: tuple[str, ...] = (), **flags: str | None) -> dict[str, Any]:
 def with_seeds(pairs: tuple[str, ...], seeds: tuple[str, ...], **flags: Any) -> dict[str, Any]:
     """With several, `seed` is a list."""
     settings = [given(pairs, seed=seed, **flags) for seed in seeds or [None]]
-    if names := {"agent", "env", "method", "benchmark"} & set(settings[0]):
+    if names := ARGUMENTS & set(settings[0]):
         raise ZooError(f"{min(names)} is an argument of the command, not a value for --set.")
     return settings[0] | ({"seed": [each["seed"] for each in settings]} if seeds[1:] else {})
 
@@ -307,6 +302,7 @@ def tune(experiment: str, pairs: tuple[str, ...], extra: tuple[str, ...], **choi
 @click.option("--env", metavar="NAME", help="For files that do not name their task.")
 def report(paths: tuple[Path, ...], out: Path, **look: Any) -> None:
     """Compare the runs in these folders, and other people's curves in these files."""
+    atexit.register(gc.freeze)  # A last collection would take a second.
     look |= {key: dict(look[key]) for key in ("labels", "colors", "agents")}
     click.echo(zoo.report(paths, out=out, **{key: value for key, value in look.items() if value}))
 

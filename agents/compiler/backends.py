@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from .follow import uncollected
+from ..core.collector import uncollected
 from .graphs import lift_numbers, tables
 
 # Takes the graph's arguments, and gives a function that runs it on them.

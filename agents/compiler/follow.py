@@ -4,19 +4,18 @@ A traced graph stands for the Python that made it only for as long as those valu
 """
 
 import builtins
-import contextlib
 import dis
 import functools
-import gc
 import signal
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import CodeType, FrameType, ModuleType
 from typing import Any
 
 import torch
 from torch import nn
 
+from ..core.collector import uncollected
 from .guards import Guards
 from .reads import ATTRIBUTE_BUILTINS, UNKNOWN, Reads, Untraceable, is_library
 
@@ -40,17 +39,6 @@ def instructions(code: CodeType) -> dict[int, dis.Instruction]:
         prefix = instruction.opname == "EXTENDED_ARG"
         found[instruction.offset] = found[instruction.offset + 2] if prefix else instruction
     return found
-
-
-@contextlib.contextmanager
-def uncollected() -> Iterator[None]:
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def visible(builtin: Callable[..., Any]) -> Callable[..., Any]:

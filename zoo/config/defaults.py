@@ -21,13 +21,16 @@ FIRST_KEYS = (
 )
 
 
+def built_in_or_sac(name: str) -> str:
+    return name if all(piece in BUILT_IN for piece in split(name)) else "sac"
+
+
 @functools.cache
 def defaults(name: str, supervised: bool) -> dict[str, Any]:
     """As config.yaml would hold them. A user's agent is not run, so it gets those of SAC."""
-    ours = all(piece in BUILT_IN for piece in split(name))
     kind = ContinualConfig if supervised else TrainConfig
     try:
-        recipe = catalog.find(name if ours else "sac", supervised)
+        recipe = catalog.find(built_in_or_sac(name), supervised)
     except ZooError:  # Another program's curves may have any name.
         return defaults("sac", supervised)
     values = Schema(kind, recipe).defaults
@@ -39,7 +42,7 @@ def packaged_defaults(
     name: str, task: str, sequence: str | None, supervised: bool
 ) -> dict[str, Any]:
     """With the packaged YAML. A user's agent gets those of SAC, and none of its own."""
-    name = name if all(piece in BUILT_IN for piece in split(name)) else "sac"
+    name = built_in_or_sac(name)
     try:
         if supervised:
             return continual_config(name, task).flat()

@@ -1,5 +1,6 @@
 """The texts of `zoo list NAME` and `zoo config`: each setting with its meaning."""
 
+import functools
 import textwrap
 import typing
 from collections.abc import Iterator
@@ -13,6 +14,8 @@ from .config import Config, ContinualConfig, Schema, TrainConfig
 from .listing import HYPERPARAMS, packaged_names
 from .methods import loosely, split
 
+hints = functools.cache(typing.get_type_hints)
+
 
 def choices(hint: Any) -> list[Any]:
     if typing.get_origin(hint) is typing.Literal:
@@ -21,7 +24,7 @@ def choices(hint: Any) -> list[Any]:
 
 
 def meaning(kind: Any, key: str) -> str:
-    hint, words = typing.get_type_hints(kind)[key], str(about(kind, key)["meaning"])
+    hint, words = hints(kind)[key], str(about(kind, key)["meaning"])
     if typing.get_origin(hint) is typing.Literal:
         return f"{words} ({' | '.join(map(str, choices(hint)))})".strip()
     return words + "".join(f" (or {choice})" for choice in choices(hint))

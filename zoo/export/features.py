@@ -133,7 +133,9 @@ UNUSED = [
         "",
         "architecture like_torch looks_ahead injection_task Learner.Settings",
         {
-            " Another architecture says otherwise.": "",
+            '"""Here each layer reads the one before it. Another architecture says otherwise."""': (
+                GONE
+            ),
             '"""All of them, each after those that it reads."""': GONE,
             "part.network.twin(layer, reference)": (
                 "reference.layers[part.network.layers.index(layer)]"

@@ -39,7 +39,8 @@ def make_env(name: str, seed: int) -> Any:
             env: Any = gym.make(f"shimmy:dm_control/{name}-v0", task_kwargs={"random": seed})
     else:
         env = gym.make(name)
-    if not (isinstance(space := env.action_space, gym.spaces.Box) and space.is_bounded()):
+    space = env.action_space
+    if not (isinstance(space, gym.spaces.Box) and space.is_bounded()):
         raise SystemExit(f"SAC needs bounded Box actions, and {name} has {space}.")
     one = np.ones_like(space.low)
     return gym.wrappers.FlattenObservation(gym.wrappers.RescaleAction(env, -one, one))

@@ -5,9 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy import stats
 
-from ..reports import plots
+from ..reports import plots, stats
 from .suite import Suite
 
 MEAN = "mean"
@@ -23,7 +22,7 @@ def summary(suite: Suite, rows: pd.DataFrame) -> pd.DataFrame:
     scores = scores.reindex(columns=list(suite.sequences))
     scores.insert(0, MEAN, scores.mean(axis=1, skipna=False))
     seeds = scores.groupby("agent")
-    margins = seeds.sem() * stats.t.ppf(0.975, seeds.count() - 1)
+    margins = seeds.sem() * stats.reach(seeds.count())
     table = pd.concat({"score": seeds.mean(), "margin": margins}, axis=1)
     table["seeds", ""], table["cost", ""] = seeds.size(), rows.groupby("agent")["cost"].first()
     return table.sort_values(("score", MEAN), ascending=False)

@@ -1,6 +1,5 @@
 """The standard suite: which runs it has, and what a run scores."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,6 +15,7 @@ from ..config.listing import HYPERPARAMS
 from ..config.settings import INCIDENTAL_KEYS, TrainSettings
 from ..errors import ZooError, unknown
 from ..reports.labels import shown
+from ..reports.stats import thirds
 
 FILE = HYPERPARAMS / "bench" / "suite.yaml"
 LEADERBOARD = HYPERPARAMS / "bench" / "leaderboard.csv"
@@ -73,6 +73,5 @@ def label(usual: list[TrainConfig], changed: list[TrainConfig]) -> str:
 
 def outcome(run: Path) -> dict[str, float]:
     """The mean return of the last third of the tasks, and that of all."""
-    returns = pd.read_csv(run / "tasks.csv")["return"]
-    late = returns.tail(math.ceil(len(returns) / 3))
-    return {"late_return": late.mean(), "mean_return": returns.mean()}
+    returns = pd.read_csv(run / "tasks.csv")["return"].dropna().to_numpy()
+    return {"late_return": thirds(returns)[-1].mean(), "mean_return": returns.mean()}

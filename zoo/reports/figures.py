@@ -11,7 +11,6 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator
-from scipy.stats import t as student
 
 from . import plots, stats
 from .comparison import Comparison, Ranking, Row
@@ -61,8 +60,7 @@ class Sheets:
         ratios = len({ratio for _, ratio in by_ratio})
         self.columns = ratios if split and 1 < ratios <= 4 else 2 if len(self.facets) == 4 else 3
         ours_first = sorted(groups, key=lambda group: bool(group.first.source))
-        places = {label: place for place, label in enumerate(look.order)}
-        ordered = sorted(ours_first, key=lambda group: places.get(group.label(), len(places)))
+        ordered = sorted(ours_first, key=lambda group: look.place(group.label()))
         labels = dict.fromkeys(group.label(self.in_title) for group in ordered)
         self.looks = {label: plots.look(index) for index, label in enumerate(labels)}
         for group in (group for group in groups if group.label() in look.colors):
@@ -262,7 +260,7 @@ def edges(seeds: Scores, band: str) -> tuple[Scores, Scores]:
     if band == "range":
         return seeds.min(axis=1), seeds.max(axis=1)
     half = seeds.std(axis=1, ddof=1) / (1 if band == "sd" else np.sqrt(seeds.shape[1]))
-    half *= student.ppf(0.975, seeds.shape[1] - 1) if band == "ci" else 1
+    half *= stats.reach(seeds.shape[1]) if band == "ci" else 1
     return seeds.mean(axis=1) - half, seeds.mean(axis=1) + half
 
 

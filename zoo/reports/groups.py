@@ -16,7 +16,7 @@ from ..errors import ZooError
 from .labels import name, shown
 from .look import Look
 from .runs import Run
-from .stats import Scores
+from .stats import Scores, thirds
 
 GRID = 1000  # the most points at which seeds with different steps are averaged
 
@@ -88,7 +88,7 @@ def late_score(run: Run) -> float:
     """The mean of the last third of its curve's points."""
     measures = sorted(run.kind.measures, key=lambda name: name != run.measure)
     scores = next((y for m in measures if len(y := xy(run, m)[1])), np.full(1, np.nan))
-    return float(scores[-math.ceil(len(scores) / 3) :].mean())
+    return float(thirds(scores)[-1].mean())
 
 
 def arranged(groups: list[Group], look: Look) -> list[Group]:
@@ -99,8 +99,7 @@ def arranged(groups: list[Group], look: Look) -> list[Group]:
     for (task, label), count in Counter((g.first.task, g.label()) for g in groups).items():
         if count > 1:
             raise ZooError(f"Two labels on {task} would be {label!r}. Give each its own.")
-    places = {label: place for place, label in enumerate(look.order)}
-    return sorted(groups, key=lambda g: (g.first.task, places.get(g.label(), len(places))))
+    return sorted(groups, key=lambda group: (group.first.task, look.place(group.label())))
 
 
 def name_edited_files(runs: list[Run]) -> None:

@@ -37,11 +37,20 @@ class Look:
             raise ZooError(f"{colour!r} is no colour. Write a name such as teal, or '#0072B2'.")
         return look
 
+    @property
+    def named(self) -> list[str]:
+        """All labels that these options speak of."""
+        return [*self.labels, *self.order, *self.colors, *filter(None, [self.baseline])]
+
+    def place(self, label: str) -> int:
+        """Those that `order` leaves out come last."""
+        return self.order.index(label) if label in self.order else len(self.order)
+
     def renamed(self, known: list[str]) -> Self:
         """With the new labels everywhere. One that is not among the `known` is refused."""
         new = {label: self.labels.get(label, label) for label in known}
         names = {name: name for name in new.values()} | new
-        for label in (*self.labels, *self.order, *self.colors, *filter(None, [self.baseline])):
+        for label in self.named:
             if label not in names:
                 raise unknown("label", label, names, f"The labels are: {'; '.join(known)}")
         return dataclasses.replace(

@@ -1,25 +1,27 @@
 """Writes a report: figures, a Markdown page, a LaTeX table and a CSV of all curves."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 import numpy as np
 
-from ..agents.compiler.follow import uncollected
 from ..config.config import Config, ContinualConfig
 from ..errors import ZooError, unknown
 from ..usercode.identity import labels, record
 from . import foreign, plots, tables, text
 from .caveats import caveats
-from .comparison import compare
+from .comparison import Comparison, compare
 from .curves import read_curves, read_logs
 from .figures import BANDS, FORMATS, Sheets
 from .groups import Group, arranged, pooled
 from .look import AXES, Look
 from .runs import RL, SUPERVISED, Run, described, read_run, run_folders
+from .sharing import shared
 
 COLUMNS = (
     "`final` is the last point and `area` the curve's mean height, each as mean ± sd over the "
@@ -43,10 +45,13 @@ def gather(paths: list[Path], notes: list[str], look: Look) -> list[Run]:
     files = {path.resolve(): path for path in paths if path.is_file()}
     folders: dict[Path, Path] = {}
     for path in (path for path in paths if not path.is_file()):
-        theirs = [] if run_folders(path, needed=False) else foreign.logs_below(path)
-        files |= {file.resolve(): file for file in theirs}
-        folders |= {} if theirs else {run.resolve(): run for run in run_folders(path)}
-    runs = [read_run(path, look) for path in folders.values()]
+        if ours := run_folders(path):
+            folders |= {run.resolve(): run for run in ours}
+        elif theirs := foreign.logs_below(path):
+            files |= {file.resolve(): file for file in theirs}
+        else:
+            raise ZooError(f"{path} holds no run. Give folders of runs, or .csv files by name.")
+    runs = shared([partial(read_run, x, look) for x in folders.values()], len(folders))
     for run in runs:
         if not (run.curve.index.is_unique and run.curve.index.is_monotonic_increasing):
             raise ZooError(
@@ -86,8 +91,7 @@ def grouped(paths: list[Path], look: Look, notes: list[str]) -> tuple[list[list[
 
 def check_labels(planned: dict[Path, Config], look: Look) -> None:
     """Before a sweep trains. A label with a part that only a started run has waits till its end."""
-    named = [*look.labels, *look.order, *look.colors, *filter(None, [look.baseline])]
-    if not named or any(re.search(", (from|data|precision)=", label) for label in named):
+    if any(re.search(", (from|data|precision)=", label) for label in look.named):
         return
     runs = [
         described(c.flat(), isinstance(c, ContinualConfig), labels(record(c)), path)
@@ -101,30 +105,66 @@ def bullets(lines: Iterable[str]) -> str:
     return "\n".join(f"- {text.markdown(line)}" for line in lines)
 
 
-def section(groups: list[Group], out: Path, look: Look) -> tuple[list[str], str]:
-    """Draws one kind of runs. Gives its paragraphs, and its table in LaTeX."""
-    kind, sheets = groups[0].first.kind, Sheets(groups, look)
-    comparison = compare(groups, look.baseline)
-    prefix = "" if kind is RL else "supervised-"
+class Plan(NamedTuple):
+    topic: str  # its place in the page
+    name: str
+    title: str
+    draw: Callable[[Path], bool]  # False if there is nothing to show
 
-    def figure(name: str, title: str, draw: Callable[..., bool], *arguments: object) -> list[str]:
-        path = out / f"{prefix}{name}"
+
+def plans(sheets: Sheets, comparison: Comparison, look: Look) -> Iterator[Plan]:
+    """A report's figures, the slowest first."""
+    kind, first = sheets.kind, sheets.groups[0].first
+    for network in ("actor", "critic") if kind is RL else ("classifier",):
+        title = f"Plasticity of the {network}'s last hidden layer"
+        yield Plan(
+            "plasticity", f"plasticity-{network}", title, partial(sheets.plasticity, network)
+        )
+    beside = ["success"] * (kind is RL and look.measure == "return")
+    for measure in (*kind.measures, *beside):
+        words = first.called(measure).replace("_", " ").capitalize()
+        title, name = f"{words}, {BANDS[look.band]}", "returns" if measure == "return" else measure
+        yield Plan("curves", name, title, partial(sheets.curves, measure))
+        title += ", as far as your runs"
+        yield Plan("curves", f"{name}-start", title, partial(sheets.beginnings, measure))
+    yield Plan("drops", "drops", "Drop at interventions", sheets.drops)
+    for name, title, draw in (
+        ("iqm", "Interquartile mean", sheets.iqm),
+        ("profiles", "Performance profiles", sheets.profiles),
+        ("improvement", "Probability of improvement", sheets.improvement),
+    ):
+        yield Plan(name, name, title, partial(draw, comparison))
+
+
+def drawn_figures(
+    groups: list[Group], comparison: Comparison, out: Path, look: Look
+) -> dict[str, list[str]]:
+    """Draws the figures, and gives their paragraphs by topic."""
+    prefix = "" if groups[0].first.kind is RL else "supervised-"
+
+    def figure(plan: Plan) -> list[str]:
+        path = out / f"{prefix}{plan.name}"
         for suffix in FORMATS:  # An earlier report's figure would pass for this one's.
             path.with_suffix(f".{suffix}").unlink(missing_ok=True)
-        return [f"### {title}", f"![{title}]({path.name}.png)"] if draw(*arguments, path) else []
+        return [f"### {plan.title}", f"![{plan.title}]({path.name}.png)"] if plan.draw(path) else []
 
-    table = tables.results(groups)
+    wanted, found = [*plans(Sheets(groups, look), comparison, look)], defaultdict(list)
+    results = shared([partial(figure, x) for x in wanted], sum(len(g.runs) for g in groups))
+    for plan, paragraphs in zip(wanted, results, strict=True):
+        found[plan.topic] += paragraphs
+    return found
+
+
+def section(groups: list[Group], out: Path, look: Look) -> tuple[list[str], str]:
+    """Draws one kind of runs. Gives its paragraphs, and its table in LaTeX."""
+    kind, comparison = groups[0].first.kind, compare(groups, look.baseline)
+    figures, table = drawn_figures(groups, comparison, out, look), tables.results(groups)
     page = ["## Reinforcement learning" if kind is RL else "## Supervised learning"]
     page += [text.markdown_table(table), COLUMNS + DROP * (kind is RL)]
     page += [SEQUENCES] * any(group.first.settings.get("task_steps") for group in groups)
-    beside = ["success"] * (kind is RL and look.measure == "return")
-    for measure in (*kind.measures, *beside):
-        words = groups[0].first.called(measure).replace("_", " ").capitalize()
-        title, name = f"{words}, {BANDS[look.band]}", "returns" if measure == "return" else measure
-        page += figure(name, title, sheets.curves, measure)
-        page += figure(f"{name}-start", f"{title}, as far as your runs", sheets.beginnings, measure)
-    if drawn := figure("iqm", "Interquartile mean", sheets.iqm, comparison):
-        page += drawn + [RANKINGS] * (len(comparison.rankings) > 1)
+    page += figures["curves"]
+    if iqm := figures["iqm"]:
+        page += iqm + [RANKINGS] * (len(comparison.rankings) > 1)
         for ranking in comparison.rankings:
             scale = ", each rescaled to the range of this list's runs" * ranking.rescaled
             page.append(text.markdown(f"Over {', '.join(ranking.tasks)}{scale}:"))
@@ -132,18 +172,14 @@ def section(groups: list[Group], out: Path, look: Look) -> tuple[list[str], str]
             page += [text.markdown(tables.winner(ranking))] if len(ranking.rows) > 1 else []
     else:
         page.append("There is no overall IQM: no run is finished.")
-    page += figure("profiles", "Performance profiles", sheets.profiles, comparison)
-    if drawn := figure("improvement", "Probability of improvement", sheets.improvement, comparison):
-        page += [*drawn, text.markdown_table(tables.chance_table(comparison))]
+    page += figures["profiles"]
+    if improvement := figures["improvement"]:
+        page += [*improvement, text.markdown_table(tables.chance_table(comparison))]
         page += [PAIRS, bullets(tables.chance_lines(comparison))]
-    page += figure("drops", "Drop at interventions", sheets.drops)
-    for network in ("actor", "critic") if kind is RL else ("classifier",):
-        title = f"Plasticity of the {network}'s last hidden layer"
-        page += figure(f"plasticity-{network}", title, sheets.plasticity, network)
+    page += figures["drops"] + figures["plasticity"]
     return page, text.latex_table(table, tables.best(table))
 
 
-@uncollected()  # With PyTorch loaded, the collector would take a tenth of the time.
 def write_report(
     paths: list[Path],
     out: Path,

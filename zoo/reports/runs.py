@@ -26,6 +26,10 @@ class Kind(NamedTuple):
     table: str
     end: str
 
+    def __reduce__(self) -> str:
+        """From another process it comes as the same object, by its name here."""
+        return "RL" if self is RL else "SUPERVISED"
+
 
 RL = Kind("agent", "env", "step", ("return",), "returns", "steps")
 ACCURACIES = "test_accuracy", "online_accuracy", "train_accuracy"
@@ -64,7 +68,7 @@ def read_table(path: Path, needed: list[str]) -> pd.DataFrame:
         table = pd.read_csv(whole, low_memory=False)
         if missing := set(needed) - set(table):
             raise ValueError(f"it has no column {min(missing)}")
-        for name in needed:  # Twice as fast as `read_csv`'s own `dtype`
+        for name in needed:
             table[name] = table[name].to_numpy(float)
     except ValueError as error:
         raise ZooError(
@@ -115,13 +119,10 @@ def read_run(path: Path, look: Look | None = None) -> Run:
     )
 
 
-def run_folders(path: Path, needed: bool = True) -> list[Path]:
+def run_folders(path: Path) -> list[Path]:
     """The runs at or below a path. Another program's config.yaml has no table beside it."""
     if not path.exists():
         raise ZooError(f"There is no {path}.")
     marks = folder.CHECKPOINT, *(f"{kind.table}.csv" for kind in (RL, SUPERVISED))
     places = sorted(file.parent for file in path.rglob(folder.CONFIG))
-    found = [place for place in places if any((place / name).exists() for name in marks)]
-    if needed and not found:
-        raise ZooError(f"{path} holds no run. Give folders of runs, or .csv files by name.")
-    return found
+    return [place for place in places if any((place / name).exists() for name in marks)]

@@ -1,5 +1,6 @@
 """The statistics of Agarwal et al. (2021). A stratum holds the runs' scores on one task."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -59,6 +60,17 @@ def improvement(first: Sequence[Scores], second: Sequence[Scores]) -> Estimate:
 def profile(strata: Sequence[Scores], levels: Scores) -> Scores:
     """The share of a task's runs above each level, averaged over the tasks."""
     return np.asarray(np.mean([(scores[:, None] > levels).mean(0) for scores in strata], 0))
+
+
+def reach(count: Any) -> Any:
+    """Half the 95% interval of a mean of so many values, in standard errors (Student's t)."""
+    return stats.t.ppf(0.975, count - 1)
+
+
+def thirds(curve: Scores) -> list[Scores]:
+    """The last two are rounded up, so the first may be shorter."""
+    length = math.ceil(len(curve) / 3)
+    return np.split(curve, [-2 * length, -length])
 
 
 def area(x: Scores, y: Scores) -> float:

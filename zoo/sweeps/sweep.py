@@ -9,6 +9,7 @@ from ..config.config import Config
 from ..config.defaults import with_defaults
 from ..config.settings import INCIDENTAL_KEYS
 from ..errors import Interrupted, ZooError
+from ..reports.look import Look
 from ..store import checkpoint, folder
 from ..store.stored import StoredRun
 from ..training import launch
@@ -93,9 +94,8 @@ def complete(
     placement.check(orders, runs, on == "local")
     Progress().say(f"{title}: {counted(runs, states)}. They are in {out}")
     for path, config in runs.items():
-        if states[path] == "resume" and StoredRun(path).values.get("steps") != config.flat().get(
-            "steps"
-        ):
+        steps = config.flat().get("steps")
+        if states[path] == "resume" and StoredRun(path).values.get("steps") != steps:
             places.note_first_end(path)
     try:
         return carry_out(orders, out) if orders else {}
@@ -113,21 +113,24 @@ def sweep(
     options: dict[str, Any],
     dry_run: bool,
 ) -> Path:
-    from ..reports.inspection import inspect
-    from ..reports.look import Look
-    from ..reports.report import check_labels, write_report
-
     plan = experiment.load(name, overrides)
     out = out or Path("runs", plan.name)
     look, folders = Look.of(plan.look), places.placed(plan.runs, out, plan.sources)
     runs = {folders[path]: config for path, config in plan.runs.items()}
-    check_labels(runs, look)
+    if look.named:
+        from ..reports.report import check_labels
+
+        check_labels(runs, look)
     if dry_run:
         states = {path: status(path, config) for path, config in runs.items()}
         Progress().say("\n".join([*listing(runs, states), counted(runs, states)]))
         return out
     sources = {folders[path]: source for path, source in plan.sources.items()}
     failures = complete(plan.name, runs, out, on, options, sources)
+
+    from ..reports.inspection import inspect
+    from ..reports.report import write_report
+
     begun = [path for path in runs if (path / folder.CONFIG).exists()]
     # If every run failed, the failures are what the user needs to see.
     with contextlib.suppress(*[ZooError] * bool(failures)):

@@ -73,14 +73,16 @@ class Search:
         self.ranges = {key: distribution(key, value) for key, value in given.items()}
         self.fixed = [key for key in values if key not in given and key != "seed"]
         self.failures: pool.Failures = {}
-        self.look = Look.of(self.plan({}, self.seeds[:1]).look)
-        self.check(file, given)
+        plan = self.plan({}, self.seeds[:1])
+        self.look = Look.of(plan.look)
+        self.check(file, plan, given)
 
-    def check(self, file: Path, given: dict[str, dict[str, Any]]) -> None:
+    def check(
+        self, file: Path, plan: experiment.Experiment, given: dict[str, dict[str, Any]]
+    ) -> None:
         """Refuse what some trial could not run with, and find the settings that are whole."""
         from optuna.distributions import IntDistribution
 
-        plan = self.plan({}, self.seeds[:1])
         configs = list(plan.runs.values())
         if len({c.title for c in configs}) < len(configs) or len({c.agent for c in configs}) > 1:
             raise ZooError(
