@@ -17,6 +17,7 @@ from zoo.config.assembly import train_config
 
 TABLES = {
     "sizes": update_speed.sizes,
+    "busy": update_speed.busy,
     "sweep": many_runs.sweep,
     "agents": update_speed.agents,
     "start": command_speed.start,

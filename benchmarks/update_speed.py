@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import subprocess
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -113,6 +115,33 @@ def sizes(only: list[str], rounds: int, seconds: float) -> Iterator[str]:
     cases = [case for case in CASES if case != PER_CORE or config.run.device == "cpu"]
     columns = ["updates/s of `sac`", *INTERFACES, "SBX", "SB3", "÷ SBX", "÷ limit"]
     yield from table(columns, (size_row(c, rounds, seconds) for c in chosen(only, cases)))
+
+
+def busy(only: list[str], rounds: int, seconds: float) -> Iterator[str]:
+    """The default threads against one thread, alone and beside a process that never rests."""
+    threads = hardware.resolve(train_config("sac", ENV)).run.threads
+    ways: list[tuple[int | str, dict[str, str]]] = [
+        (1, {}),
+        (threads, {}),
+        (threads, {"GOMP_SPINCOUNT": "300000"}),  # PyTorch's own
+    ]
+
+    def row(name: str, rivals: int) -> list[object]:
+        with contextlib.ExitStack() as stack:
+            for _ in range(rivals):
+                rival = subprocess.Popen([sys.executable, "-c", "while True: pass"])
+                stack.callback(stack.enter_context(rival).kill)
+            timers = {}
+            for count, variables in ways:
+                settings = {"threads": count, "replay_ratio": 32}
+                member = Contestant(stack, "command", "sac", ENV, settings, **variables)
+                member.answer()
+                timers[repr((count, variables))] = functools.partial(turn, [member], seconds)
+            one, *others = alternate(timers, rounds).values()
+        return [name, *(with_range(ratios(rates, one)) for rates in others)]
+
+    rows = map(row, ["idle machine", "beside one busy process"], [0, 1])
+    yield from table(["speed ÷ one thread", "default threads", "if they always spin"], rows)
 
 
 def inside(agent: str) -> tuple[float, float, int]:

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import importlib.util
 import os
+import re
 import resource
 import subprocess
 import sys
@@ -168,6 +169,24 @@ def test_seeds_train_stop_and_resume_without_the_calls_that_windows_lacks(monkey
     stopped = next(p for p in Path("β").glob("*/*.pt") if 20 <= saved(p.parent)["step"] < 40)
     assert run("resume", stopped).returncode == run("eval", stopped).returncode == 0
     assert_same_run(stopped.parent, train(seed=int(stopped.parent.name[-1])))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the setting is GNU OpenMP's")
+@pytest.mark.parametrize(
+    ("load", "own", "spins"),
+    [(0, {}, "300000"), (100, {}, "0"), (100, {"GOMP_SPINCOUNT": "7"}, "7")],
+)
+def test_threads_sleep_while_they_wait_only_on_a_busy_machine(load, own, spins):
+    script = f"""import psutil, zoo
+psutil.cpu_percent = lambda *_, **__: [{load}] * psutil.cpu_count()
+zoo.train("sac", {TOY!r}, **{TINY})"""
+    variables = {k: v for k, v in os.environ.items() if "OMP_" not in k}
+    variables |= {"OMP_DISPLAY_ENV": "verbose", **own}
+    result = subprocess.run(
+        [sys.executable, "-c", script], env=variables, capture_output=True, text=True, check=True
+    )
+    assert set(re.findall(r"GOMP_SPINCOUNT = '(\d+)'", result.stderr)) == {spins}
 
 
 def test_a_run_starts_without_getuid(monkeypatch):

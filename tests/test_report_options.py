@@ -147,11 +147,12 @@ def in_a_spreadsheet(text):
     [
         (LONG, {}, [0, 500]),
         (MONITOR, {"agent": "xqc"}, [200, 500]),
+        ("sep=,\n" + MONITOR, {"agent": "xqc"}, [200, 500]),
         (TENSORBOARD, {"agent": "xqc", "env": "reach"}, [200, 500]),
         (WANDB, {"agent": "xqc", "env": "reach"}, [200, 500]),
         ("seed,step,return\n0,200,1.5\n0,500,20.5", {"agent": "xqc", "env": "reach"}, [200, 500]),
     ],
-    ids=["long", "monitor", "tensorboard", "wandb", "unnamed"],
+    ids=["long", "monitor", "monitor-sep", "tensorboard", "wandb", "unnamed"],
 )
 def test_each_layout_of_csv(text, names, steps, save):
     Path("theirs.csv").write_text(save(text), "utf-8", newline="")

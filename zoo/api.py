@@ -33,6 +33,7 @@ Callback = Callable[[dict[str, float]], object]
 
 @contextlib.contextmanager
 def training() -> Iterator[None]:
+    neighbours.choose_waiting()
     with explained(), console.forgiving(), neighbours.announced():
         yield
 
@@ -243,6 +244,7 @@ def sweep(
     **settings: Any,
 ) -> Path:
     """Run an experiment, write its report, and return its folder. Settings override its file."""
+    neighbours.choose_waiting()
     from .sweeps import sweep as module
 
     with explained():
@@ -260,6 +262,7 @@ def tune(
     **settings: Any,
 ) -> Path:
     """Search the ranges in an experiment's file, and return the file of the best settings."""
+    neighbours.choose_waiting()
     from .sweeps.tuning import Search
 
     with explained():

@@ -2,11 +2,14 @@
 
 import contextlib
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
+
+USUAL_THREADS = 8  # that a run of the papers' size can use
 
 
 def markers() -> Path:
@@ -32,6 +35,20 @@ def announced() -> Iterator[None]:
         yield
     finally:
         marker.unlink(missing_ok=True)
+
+
+def choose_waiting() -> None:
+    """Threads that spin while they wait for each other are faster on idle cores. Beside a busy
+    program they keep the awaited one from a core, so there they sleep. The results are the same.
+
+    PyTorch reads this choice once, when it is imported.
+    """
+    if "torch" in sys.modules or {"OMP_WAIT_POLICY", "GOMP_SPINCOUNT"} & os.environ.keys():
+        return
+    loads, cores = psutil.cpu_percent(0.1, percpu=True), affinity()
+    idle = sum(1 - load / 100 for core, load in enumerate(loads) if core in cores)
+    if idle < min(len(cores), USUAL_THREADS) - 0.5:
+        os.environ["OMP_WAIT_POLICY"] = "passive"
 
 
 def count() -> int:

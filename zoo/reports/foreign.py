@@ -93,7 +93,7 @@ def exported(path: Path, cells: pd.DataFrame, separator: str, look: Look) -> Ite
         return numbers(path, text, separator, whole)
 
     if {"r", "l", "t"} <= {*cells}:
-        named = re.search(r"env_id\W+([\w./:-]+)", path.read_text("utf-8-sig").partition("\n")[0])
+        named = re.search(r"env_id\W+([\w./:-]+)", path.read_text("utf-8-sig"))
         env = named[1] if named and named[1] not in ("None", "null") else None
         values = column(chosen(path, list(cells), look))
         table = pd.DataFrame({"length": column("l", whole=True), "return": values})
