@@ -3,6 +3,7 @@
 A unit's utility is a running mean of |activation| · Σ|outgoing weights|.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,9 +85,11 @@ class ContinualBackprop(Method):
             now, idle = divmod(self.clock, self.learner.delay(part))
             owed = [] if idle else [ledger.owed(now, s) for ledger in ledgers]
             if any(owed):
-                due = zip(self.treats(part), ledgers, owed, strict=True)
-                masks = {x: ledger.retire(count, now, s) for x, ledger, count in due if count}
-                self.replaced[part.name] += recycle(part, masks, self.reset_generator)
+                due = [x for x in zip(self.treats(part), ledgers, owed, strict=True) if x[2]]
+                masks = {x: ledger.retire(count, now, s) for x, ledger, count in due}
+                counts = {x: count * math.prod(x.stack) for x, _, count in due}
+                made = recycle(part, masks, self.reset_generator, counts=counts)
+                self.replaced[part.name] += made
 
     def counts(self) -> Report:
         return {f"{name}_replaced": count for name, count in self.replaced.items()}
