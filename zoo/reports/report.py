@@ -148,7 +148,8 @@ def drawn_figures(
             path.with_suffix(f".{suffix}").unlink(missing_ok=True)
         return [f"### {plan.title}", f"![{plan.title}]({path.name}.png)"] if plan.draw(path) else []
 
-    wanted, found = [*plans(Sheets(groups, look), comparison, look)], defaultdict(list)
+    wanted = [*plans(Sheets(groups, look), comparison, look)]
+    found: dict[str, list[str]] = defaultdict(list)
     results = shared([partial(figure, x) for x in wanted], sum(len(g.runs) for g in groups))
     for plan, paragraphs in zip(wanted, results, strict=True):
         found[plan.topic] += paragraphs
