@@ -334,3 +334,13 @@ def test_inspect_compares_agents():
     flow = pd.read_csv("look/gradient_flow.csv")
     assert set(flow.checkpoint) == {"a, step 20", "b, step 40"} and flow.batch.max() == 40 // 8
     assert set(flow.network) == {"actor", "critic1", "critic2"} and (flow.gradient_norm > 0).all()
+
+
+def test_a_label_names_the_injections_task_only_where_the_user_chose_it():
+    runs = [run("injection", tasks=2), run("injection", tasks=4)]
+    runs.append(run("injection", tasks=4, injection_task=2))
+    assert {*zoo.curves(runs)["report_label"]} == {
+        "injection, tasks=2",
+        "injection, tasks=4",
+        "injection, tasks=4, injection_task=2",
+    }

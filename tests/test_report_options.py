@@ -2,7 +2,9 @@
 
 import csv
 import io
+import multiprocessing
 import os
+import subprocess
 import sys
 from pathlib import Path
 
@@ -130,6 +132,33 @@ def test_a_report_is_the_same_when_processes_share_its_work(monkeypatch):
     assert "plasticity-actor.png" in alone and alone == shared
     Path(runs[0], "returns.csv").write_text("step,return\nx,y\n")
     assert "not as the run wrote it" in refused("report", *runs, "--out", "shared")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there is the work shared")
+def test_shared_work_names_a_killed_process_and_runs_inside_a_pool(monkeypatch):
+    monkeypatch.setattr(sharing, "free_cores", lambda: 2)
+    with pytest.raises(zoo.ZooError, match="killed"):
+        sharing.shared([int, lambda: os._exit(9)], sharing.LARGE)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply(sharing.shared, ([int, str], sharing.LARGE)) == [0, ""]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only there is the work shared")
+def test_the_processes_of_a_killed_report_end_too():
+    script = """import os, time
+from zoo.reports import sharing
+sharing.free_cores = lambda: 2
+sharing.shared([lambda: time.sleep(99), lambda: os.kill(os.getppid(), 9)], sharing.LARGE)"""
+    # This waits until every process has closed the output.
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert result.returncode == -9
+
+
+def test_a_monitors_task_is_the_one_of_env_with_its_module():
+    Path("monitor.csv").write_text(MONITOR)
+    for given, task in ("mine:reach", "mine:reach"), ("mine:push", "reach"):
+        assert {*zoo.curves("monitor.csv", agent="a", env=given)["env"]} == {task}
 
 
 def in_a_spreadsheet(text):

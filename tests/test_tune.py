@@ -96,6 +96,21 @@ def test_a_sweep_refuses_a_label_that_its_report_will_not_have_before_it_trains(
     assert not Path("out").exists()
 
 
+@pytest.mark.parametrize(
+    ("grid", "label"),
+    [
+        (
+            {"steps": [20, 30], "final_learning_rate": [None, 1e-5]},
+            "sac, steps=20, final_learning_rate=1e-05",
+        ),
+        ({"variants": [{"agent": "sac"}, {"agent": "redo", "precision": "float32"}]}, "redo"),
+    ],
+)
+def test_a_sweep_and_its_report_agree_on_labels_with_automatic_values(grid, label):
+    zoo.sweep(write(**grid, threads=1, report={"baseline": label}), out="out")
+    assert label in {*zoo.curves("out")["report_label"]}
+
+
 def test_a_sweeps_report_takes_the_labels_of_its_file():
     look = {"labels": {"sac, discount=0.5": "Short"}, "baseline": "Short"}
     out = zoo.sweep(write(discount=[0.5, 0.9], threads=1, report=look))

@@ -60,7 +60,7 @@ class AdamSettings:
     learning_rate: Positive = setting(3e-4, "of every optimiser")
     adam_beta1: Decay = setting(0.9, "the decay of Adam's mean gradient")
     adam_beta2: Decay = setting(0.999, "the decay of Adam's mean squared gradient")
-    adam_eps: Positive = setting(1.5e-4, "added to the root of the latter")
+    adam_eps: Positive = setting(1.5e-4, "added to the denominator of Adam's step")
     weight_decay: NonNegative = setting(0.0, "decoupled, as in AdamW; on the networks only")
 
 

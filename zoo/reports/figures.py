@@ -100,7 +100,8 @@ class Sheets:
     def frame(self, axes: Any, title: str, label: str) -> None:
         axes.set(title=title, xlabel=self.x, ylabel=label)
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=STEPS, min_n_ticks=3))
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        short = EngFormatter(sep="")  # 250k, but not 250m for a quarter of a second
+        axes.xaxis.set_major_formatter(lambda x, _: short(x) if abs(x) >= 1 else f"{x:g}")
         plain_numbers(axes.yaxis)
 
     def curves(self, measure: str, path: Path) -> bool:

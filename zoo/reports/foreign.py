@@ -137,6 +137,8 @@ def as_table(logs: list[Log], look: Look, notes: list[str]) -> pd.DataFrame:
         said = named.groupdict() if (named := CLEANRL.search(Path(run).name)) else {}
         agent = look.agent_of(log.path, said.get("agent"))
         env = log.env or said.get("env") or look.env
+        if look.env and look.env.rpartition(":")[2] == env:  # Only the zoo names the module too.
+            env = look.env
         for flag, name in ("agent", agent), ("env", env):
             if not name:
                 raise ZooError(f"{log.path} does not name its {flag}. Add --{flag} NAME.")

@@ -33,8 +33,6 @@ def is_origin(key: str) -> bool:
 
 def is_usual(run: Run, key: str) -> bool:
     """Whether the run has this setting from the packaged defaults."""
-    if key == "decay_updates":  # By default it follows from the run's length.
-        return run.usual.get("final_learning_rate") is not None
     return key in run.usual and shown(run.usual[key]) == shown(run.settings.get(key))
 
 

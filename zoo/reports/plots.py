@@ -60,7 +60,7 @@ def arrange(figure: Figure, legend: dict[str, Any]) -> None:
     assert grid is not None
     ticks = (tick.get_text() for axes in figure.axes for tick in axes.get_yticklabels())
     digits = max(map(len, ticks), default=0)
-    left, right, top, bottom = 0.4 + 0.085 * digits, 0.17, 0.27, 0.48
+    left, right, top, bottom = 0.4 + 0.085 * digits, 0.24, 0.27, 0.48
     figure.subplots_adjust(
         left=left / (width + beside),
         right=(width - right) / (width + beside),

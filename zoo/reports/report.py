@@ -10,8 +10,9 @@ from urllib.parse import quote
 
 import numpy as np
 
-from ..config.config import Config, ContinualConfig
+from ..config.config import Config
 from ..errors import ZooError, unknown
+from ..training import launch
 from ..usercode.identity import labels, record
 from . import foreign, plots, tables, text
 from .caveats import caveats
@@ -93,10 +94,11 @@ def check_labels(planned: dict[Path, Config], look: Look) -> None:
     """Before a sweep trains. A label with a part that only a started run has waits till its end."""
     if any(re.search(", (from|data|precision)=", label) for label in look.named):
         return
-    runs = [
-        described(c.flat(), isinstance(c, ContinualConfig), labels(record(c)), path)
-        for path, c in planned.items()
-    ]
+    runs = []
+    for path, config in planned.items():
+        # The precision depends on the machine that a run gets.
+        values = launch.resolved(config.changed(device="cpu")).flat() | {"precision": "auto"}
+        runs.append(described(values, config.supervised, labels(record(config)), path))
     groups = pooled(runs, [])
     arranged(groups, look.renamed([*dict.fromkeys(group.label() for group in groups)]))
 

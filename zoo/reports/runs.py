@@ -8,11 +8,14 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ..config import catalog
+from ..config.checking import checked
 from ..config.defaults import packaged_defaults, with_defaults
-from ..config.settings import INCIDENTAL_KEYS
+from ..config.settings import INCIDENTAL_KEYS, TrainSettings
 from ..errors import ZooError, unknown
 from ..store import folder
 from ..store.stored import StoredRun
+from ..training.continual import middle
+from ..training.pace import Pace
 from .look import Look
 
 
@@ -77,9 +80,20 @@ def read_table(path: Path, needed: list[str]) -> pd.DataFrame:
     return table
 
 
+def as_given(values: dict[str, Any]) -> dict[str, Any]:
+    """Without the figures that the run worked out from its length, so that no label names them."""
+    for key in (key for key in values if key.endswith("injection_task") and "tasks" in values):
+        values[key] = None if values[key] == middle(values["tasks"]) else values[key]
+    if values.get("decay_updates") and "steps" in values:
+        run = checked(TrainSettings, values)
+        if values["decay_updates"] == max(1, Pace.of(run).updates_by(run.steps)):
+            values["decay_updates"] = None
+    return values
+
+
 def described(values: dict[str, Any], supervised: bool, code: dict[str, Any], path: Path) -> Run:
     """A run with these settings and these labels of its code, before its first point."""
-    kind, values = SUPERVISED if supervised else RL, with_defaults(values)
+    kind, values = SUPERVISED if supervised else RL, as_given(with_defaults(values))
     agent, task, seed = values.pop(kind.agent), values.pop(kind.task), values.pop("seed", 0)
     usual = packaged_defaults(agent, task, values.get("sequence"), supervised)
     task = values.pop("sequence", None) or task
