@@ -5,11 +5,12 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from helpers import TOY, assert_same_run, cli, files, refused, rows, train
+from optuna.distributions import IntDistribution
 from test_sweep import folders, write
 
 import zoo
 from zoo.config import yamlfile
-from zoo.sweeps import pool
+from zoo.sweeps import pool, tuning
 from zoo.sweeps.worker import take_turns
 from zoo.training.signals import Signals
 
@@ -115,6 +116,15 @@ def test_a_sweeps_report_takes_the_labels_of_its_file():
     look = {"labels": {"sac, discount=0.5": "Short"}, "baseline": "Short"}
     out = zoo.sweep(write(discount=[0.5, 0.9], threads=1, report=look))
     assert "Short" in (out / "report" / "table.tex").read_text()
+
+
+def test_the_first_trials_try_every_fifth_of_each_range():
+    given = {"a": {"low": 1, "high": 1e5, "log": True}, "b": {"choices": [*"vwxyz"]}}
+    ranges = {key: tuning.distribution(key, own) for key, own in given.items()}
+    points = tuning.first_points(ranges | {"c": IntDistribution(0, 100, step=10)})
+    assert sorted(len(str(int(point["a"]))) for point in points) == [1, 2, 3, 4, 5]
+    assert sorted(point["b"] for point in points) == [*"vwxyz"]
+    assert all(point["c"] in range(0, 101, 10) and type(point["c"]) is int for point in points)
 
 
 def test_a_sweep_refuses_a_range():

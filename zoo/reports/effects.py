@@ -30,7 +30,6 @@ def draw_effects(trials: pd.DataFrame, keys: list[str], logarithmic: set[str], p
             axes.set(xlabel=key, ylabel="score")
             axes.margins(0.1)
             if key in logarithmic:
-                axes.set_xscale("log")
-                axes.xaxis.set(major_formatter="{x:g}", minor_formatter="")
+                plots.logarithmic_x(axes)
         legend = {k: Line2D([], [], linestyle="", **MARKS[k]) for k in kinds if len(kinds[k])}
         plots.save(figure, path, legend, FORMATS)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 from scipy.stats import gaussian_kde
 
 from . import plots
@@ -30,15 +29,7 @@ def densities(axes: Any, samples: Samples) -> None:
         elif len(logs):
             axes.vlines(10 ** logs[0], 0, 1, color=colour)
     if any((values > 0).any() for values in samples.values()):
-        axes.set_xscale("log")
-        low, high = axes.get_xlim()
-        axes.xaxis.set_major_locator(
-            LogLocator(subs=(1, 3) if high < 300 * low else (1,), numticks=6)
-        )
-        if high < 10 * low:
-            axes.xaxis.set_major_locator(MaxNLocator(4))
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        axes.xaxis.set_minor_formatter(NullFormatter())
+        plots.logarithmic_x(axes)
     axes.set(ylim=(0, 1.3), yticks=[], ylabel="density, peak at 1")
 
 

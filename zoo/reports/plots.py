@@ -6,6 +6,7 @@ from typing import Any
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator
 from matplotlib.transforms import offset_copy
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers, and three of Paul Tol's.
@@ -43,6 +44,15 @@ def panels(
     rows = math.ceil(count / columns)
     figure = Figure(figsize=(max(5, size[0] * columns), size[1] * rows))
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+
+
+def logarithmic_x(axes: Any) -> None:
+    """With several plain ticks, also over less than a power of ten. Call it after drawing."""
+    axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    wide = LogLocator(subs=(1, 3) if high < 300 * low else (1,), numticks=6)
+    ticks = MaxNLocator(4) if high < 10 * low else wide
+    axes.xaxis.set(major_locator=ticks, major_formatter="{x:g}", minor_formatter="")
 
 
 def arrange(figure: Figure, legend: dict[str, Any]) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from scipy.stats import qmc
 
 from ..config import yamlfile
 from ..config.config import Config
@@ -29,7 +30,7 @@ from . import experiment, pool
 from .sweep import complete
 
 SEEDS = [0, 1, 2]
-RANDOM_TRIALS = 5  # before the sampler and the pruner go by what they have seen
+FIRST_TRIALS = 5  # before the sampler and the pruner go by what they have seen
 FORM = "Write {low: 0.01, high: 100, log: true}, or {choices: [a, b]}."
 
 
@@ -47,6 +48,21 @@ def distribution(key: str, given: dict[str, Any]) -> Any:
         return kinds.FloatDistribution(**given)
     except (TypeError, ValueError) as error:
         raise ZooError(f"The range of {key} is not valid ({error}). {FORM}") from error
+
+
+def value_at(kind: Any, share: float) -> Any:
+    """The value that lies this share of the way through one of Optuna's distributions."""
+    if hasattr(kind, "choices"):
+        return kind.choices[int(share * len(kind.choices))]
+    low, high = kind.low, kind.high
+    value = low * (high / low) ** share if kind.log else low + share * (high - low)
+    return min(high, low + round((value - low) / kind.step) * kind.step) if kind.step else value
+
+
+def first_points(ranges: dict[str, Any]) -> list[dict[str, Any]]:
+    """A Latin hypercube. So few independent draws often leave most of a range untried."""
+    shares = qmc.LatinHypercube(len(ranges), rng=0).random(FIRST_TRIALS).tolist()
+    return [dict(zip(ranges, map(value_at, ranges.values(), row), strict=True)) for row in shares]
 
 
 def is_whole(plan: experiment.Experiment, key: str) -> bool:
@@ -123,9 +139,11 @@ class Search:
         with warnings.catch_warnings(action="ignore"):
             study = optuna.create_study(
                 direction="maximize",
-                sampler=optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=0),
-                pruner=optuna.pruners.MedianPruner(n_startup_trials=RANDOM_TRIALS),
+                sampler=optuna.samplers.TPESampler(n_startup_trials=FIRST_TRIALS, seed=0),
+                pruner=optuna.pruners.MedianPruner(n_startup_trials=FIRST_TRIALS),
             )
+        for point in first_points(self.ranges):
+            study.enqueue_trial(point)
         # Whole batches, so that more trials leave the earlier ones as they were.
         for first in range(0, trials, parallel):
             batch = [study.ask(self.ranges) for _ in range(min(parallel, trials - first))]
@@ -165,6 +183,7 @@ class Search:
             {"trial": trial.number + 1, "state": trial.state.name.lower(), "seeds": trial.last_step}
             | {"score": trial.intermediate_values[trial.last_step], **trial.params}
             for trial in study.trials
+            if trial.state.is_finished()
         )
 
     def conclude(self, best: dict[str, Any]) -> Path:
