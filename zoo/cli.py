@@ -1,7 +1,5 @@
 """The `zoo` command. Each command imports what it needs, so that help comes at once."""
 
-import atexit
-import gc
 from collections.abc import Callable
 from inspect import signature
 from pathlib import Path
@@ -302,7 +300,6 @@ def tune(experiment: str, pairs: tuple[str, ...], extra: tuple[str, ...], **choi
 @click.option("--env", metavar="NAME", help="For files that do not name their task.")
 def report(paths: tuple[Path, ...], out: Path, **look: Any) -> None:
     """Compare the runs in these folders, and other people's curves in these files."""
-    atexit.register(gc.freeze)  # A last collection would take a second.
     look |= {key: dict(look[key]) for key in ("labels", "colors", "agents")}
     click.echo(zoo.report(paths, out=out, **{key: value for key, value in look.items() if value}))
 
