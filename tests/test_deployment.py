@@ -191,18 +191,17 @@ def assert_same_policy(run, *flags, best=False):
     for count in (1, 5):
         [found] = session.run(["action"], {"observation": batch[:count]})
         np.testing.assert_allclose(found, [policy.act(x) for x in batch[:count]], atol=2e-5)
-    return batch, found
+    alone = subprocess.check_output(
+        [sys.executable, "-c", ALONE], input=str(batch.tolist()), text=True
+    )
+    assert json.loads(alone) == found.tolist()
 
 
 def test_an_onnx_file_holds_the_normalisation_the_task_and_the_bounds_and_needs_no_torch():
     tasks = {"task_steps": 20, "task_observations": "permute", "task_actions": "offset"}
     bounds = {"env_kwargs": {"low": [-2, 0], "high": [2, 5]}}
     run = train("simba", **NARROW, **tasks, **bounds, precision="bfloat16")
-    batch, found = assert_same_policy(run, "--best", best=True)
-    alone = subprocess.check_output(
-        [sys.executable, "-c", ALONE], input=str(batch.tolist()), text=True
-    )
-    assert json.loads(alone) == found.tolist()
+    assert_same_policy(run, "--best", best=True)
     assert b"agents/nets" not in Path("policy.onnx").read_bytes()
     assert "--force" in refused("export", run, "-o", "policy.onnx")
     assert ".onnx" in refused("export", run, "-o", "policy.py")
