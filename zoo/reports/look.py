@@ -12,6 +12,13 @@ from ..errors import ZooError, unknown
 AXES = {"updates": "updates", "time": "seconds"}  # their columns
 
 
+def check_colour(colour: str) -> None:
+    from matplotlib.colors import is_color_like
+
+    if not is_color_like(colour):
+        raise ZooError(f"{colour!r} is no colour. Write a name such as teal, or '#0072B2'.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Look:
     labels: dict[str, str] = field(default_factory=dict)  # The others take old or new ones.
@@ -28,13 +35,11 @@ class Look:
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
-        from matplotlib.colors import is_color_like
-
         for key in values.keys() - keys(cls):
             raise unknown("option of a report", key, keys(cls), f"It has {', '.join(keys(cls))}.")
         look = checked(cls, values)
-        for colour in (x for x in look.colors.values() if not is_color_like(x)):
-            raise ZooError(f"{colour!r} is no colour. Write a name such as teal, or '#0072B2'.")
+        for colour in look.colors.values():
+            check_colour(colour)
         return look
 
     @property

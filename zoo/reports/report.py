@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import numpy as np
 
+from ..agents.core.collector import uncollected
 from ..config.config import Config
 from ..errors import ZooError, unknown
 from ..training import launch
@@ -21,7 +22,7 @@ from .curves import read_curves, read_logs
 from .figures import BANDS, FORMATS, Sheets
 from .groups import Group, arranged, pooled
 from .look import AXES, Look
-from .runs import RL, SUPERVISED, Run, described, read_run, run_folders
+from .runs import RL, SUPERVISED, Run, described, no_run, read_run, runs_below
 from .sharing import shared
 
 COLUMNS = (
@@ -46,12 +47,12 @@ def gather(paths: list[Path], notes: list[str], look: Look) -> list[Run]:
     files = {path.resolve(): path for path in paths if path.is_file()}
     folders: dict[Path, Path] = {}
     for path in (path for path in paths if not path.is_file()):
-        if ours := run_folders(path):
+        if ours := runs_below(path):
             folders |= {run.resolve(): run for run in ours}
         elif theirs := foreign.logs_below(path):
             files |= {file.resolve(): file for file in theirs}
         else:
-            raise ZooError(f"{path} holds no run. Give folders of runs, or .csv files by name.")
+            raise no_run(path)
     runs = shared([partial(read_run, x, look) for x in folders.values()], len(folders))
     for run in runs:
         if not (run.curve.index.is_unique and run.curve.index.is_monotonic_increasing):
@@ -183,6 +184,7 @@ def section(groups: list[Group], out: Path, look: Look) -> tuple[list[str], str]
     return page, text.latex_table(table, tables.best(table))
 
 
+@uncollected()
 def write_report(
     paths: list[Path],
     out: Path,

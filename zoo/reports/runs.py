@@ -133,7 +133,18 @@ def read_run(path: Path, look: Look | None = None) -> Run:
     )
 
 
+def no_run(path: Path) -> ZooError:
+    return ZooError(f"{path} holds no run. Give folders of runs, or .csv files by name.")
+
+
 def run_folders(path: Path) -> list[Path]:
+    """At least one."""
+    if not (found := runs_below(path)):
+        raise no_run(path)
+    return found
+
+
+def runs_below(path: Path) -> list[Path]:
     """The runs at or below a path. Another program's config.yaml has no table beside it."""
     if not path.exists():
         raise ZooError(f"There is no {path}.")
