@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, fx
 
 from ..core.collector import uncollected
-from .graphs import lift_numbers, tables
+from .graphs import lift_numbers, sum_thin_products, tables
 
 # Takes the graph's arguments, and gives a function that runs it on them.
 Binder = Callable[[list[Tensor]], Callable[[], object]]
@@ -68,6 +68,7 @@ def whole_library(stem: Path) -> Path | None:
 
 
 def compile_for_cpu(graph: fx.GraphModule, tensors: list[Tensor]) -> Binder:
+    sum_thin_products(graph)
     numbers = lift_numbers(graph, tensors[0].device)
     tensors = [*tensors, numbers]
     layouts = [

@@ -1,6 +1,7 @@
 """Records the tensor operations of a call as one graph, and leaves every tensor as it was."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from .reads import Untraceable
 
 aten = torch.ops.aten
 ARITHMETIC = aten.add, aten.add_, aten.sub, aten.sub_, aten.mul, aten.mul_, aten.rsub, aten.ge
+PRODUCTS = aten.mm.default, aten.bmm.default, aten.addmm.default
 
 
 def check_operation(op: Any, args: Any) -> None:
@@ -127,6 +129,25 @@ def lift_numbers(module: fx.GraphModule, device: torch.device) -> Tensor:
             node.update_arg(1, slot)
     module.recompile()
     return torch.tensor(numbers or [0], dtype=torch.float32, device=device)
+
+
+def summed(*operands: Tensor) -> Tensor:
+    *biases, a, b = operands
+    return sum(biases, (a[..., None] * b[..., None, :, :]).sum(-2))
+
+
+def sum_thin_products(module: fx.GraphModule) -> None:
+    """A small network's first layer and head cost less to compute than to hand to the matrix
+    library. Written as sums, they fuse with their neighbours."""
+    if module.graph.find_nodes(op="call_function", target=aten.native_layer_norm.default):
+        return  # Each of a norm's passes would compute the sum again.
+    for node in module.graph.nodes:
+        if node.target in PRODUCTS and not node.kwargs:
+            a, b = (operand.meta["val"] for operand in node.args[-2:])
+            sides = *a.shape[-2:], b.shape[-1]
+            if a.dtype == torch.float32 and min(sides) <= 8 and math.prod(sides) <= 2**15:
+                node.target = summed
+    module.recompile()
 
 
 def tables(module: fx.GraphModule) -> list[bool]:
