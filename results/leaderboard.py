@@ -1,6 +1,9 @@
-"""Keeps the packaged leaderboard of `zoo bench`, and what the docs say of it."""
+"""Keeps the packaged leaderboard of `zoo bench`, and what the docs say of it.
 
-import math
+`enter` and `search` take hours. They note each finished run in a table beside this file, also when
+they are stopped, and train only what that table lacks. So the work can go on in another checkout.
+"""
+
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -10,17 +13,27 @@ import click
 import numpy as np
 import pandas as pd
 
+from zoo.cli import given, set_option
+from zoo.config import yamlfile
 from zoo.config.assembly import train_config
+from zoo.config.config import Config
+from zoo.errors import ZooError
 from zoo.leaderboard import board
 from zoo.leaderboard.bench import show
+from zoo.leaderboard.cost import relative_time
 from zoo.leaderboard.suite import LEADERBOARD, Suite, outcome
 from zoo.reports import stats, text
-from zoo.reports.groups import pooled
+from zoo.reports.labels import shown
 from zoo.reports.runs import read_run, run_folders
+from zoo.sweeps import experiment, pool
+from zoo.sweeps.sweep import complete, status
 from zoo.training.evaluation import make_environment
 
 HERE = Path(__file__).parent
 ANCHORS = HERE / "bench-anchors-tasks.csv"
+ENTERED = HERE / "bench-entered.csv"  # the runs of agents that still lack some
+SEARCHED = HERE / "bench-search.csv"
+KEYS = ["agent", "sequence", "seed"]
 RANDOM_EPISODES = 1_000
 FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
@@ -30,21 +43,57 @@ def main() -> None:
     pass
 
 
+Planned = dict[tuple[str, str, int], Config]  # by KEYS
+out_option = click.option("--out", type=Path, default="runs/leaderboard", show_default=True)
+train_option = click.option("--train/--no-train", default=True, help="Or only note what is there.")
+
+
+def write(rows: pd.DataFrame, file: Path) -> None:
+    rows.sort_values(KEYS).to_csv(file, index=False, float_format="%.5g")
+
+
+def gathered(planned: Planned, file: Path, out: Path, train: bool) -> pd.DataFrame:
+    """The file's rows, with as many of the planned runs as can be added."""
+    rows = pd.read_csv(file).to_dict("records") if file.exists() else []
+    known = {tuple(row[key] for key in KEYS) for row in rows}
+    paths = {key: out / experiment.run_folder(x) for key, x in planned.items() if key not in known}
+    try:
+        runs = {path: planned[key] for key, path in paths.items()}
+        if train and (failures := complete(file.stem, runs, out, "local", {})):
+            raise ZooError(pool.failure_summary(failures, len(runs)))
+    finally:
+        for key, path in paths.items():
+            if status(path, planned[key]) == "finished":
+                rows.append(dict(zip(KEYS, key, strict=True)) | outcome(path))
+        table = pd.DataFrame(rows, columns=[*KEYS, "late_return", "mean_return"])
+        write(table, file)
+    return table
+
+
 @main.command()
-@click.argument("folders", nargs=-1, type=FOLDER)
-def add(folders: tuple[Path, ...]) -> None:
-    """Take in the scores that `zoo bench` wrote to these folders, and draw the figure again."""
-    suite, rows = Suite.read(), pd.read_csv(LEADERBOARD)
-    for folder in folders:
-        new = pd.read_csv(folder / "scores.csv")[rows.columns]
-        if (new.groupby("agent").size() != len(suite.seeds) * len(suite.sequences)).any():
-            raise click.ClickException(f"{folder} lacks some seeds or sequences of the suite.")
-        rows = pd.concat([rows[~rows["agent"].isin(new["agent"])], new])
-    rows = rows.sort_values(["agent", "sequence", "seed"])
-    rows.to_csv(LEADERBOARD, index=False, float_format="%.5g")
-    with tempfile.TemporaryDirectory() as out:
-        show(suite, pd.DataFrame(), Path(out))
-        shutil.copy(Path(out, "leaderboard.png"), HERE.parent / "docs")
+@click.argument("agents", nargs=-1)
+@set_option
+@out_option
+@train_option
+def enter(agents: tuple[str, ...], pairs: tuple[str, ...], out: Path, train: bool) -> None:
+    """Train these agents, move those that are complete to the leaderboard, and redraw it."""
+    suite = Suite.read()
+    entrants = suite.entrants(agents, given(pairs))
+    planned: Planned = {
+        (name, config.title, seed): config.changed(seed=seed)
+        for name, configs in entrants.items()
+        for seed in suite.seeds
+        for config in configs
+    }
+    rows = gathered(planned, ENTERED, out, train)
+    for name, configs in entrants.items():
+        if len(own := rows[rows["agent"] == name]) == len(suite.seeds) * len(configs):
+            others = pd.read_csv(LEADERBOARD).query("agent != @name")
+            write(pd.concat([others, own.assign(cost=relative_time(configs[0]))]), LEADERBOARD)
+            write(rows := rows.drop(own.index), ENTERED)
+    with tempfile.TemporaryDirectory() as folder:
+        show(suite, pd.DataFrame(), Path(folder))
+        shutil.copy(Path(folder, "leaderboard.png"), HERE.parent / "docs")
 
 
 @main.command()
@@ -68,17 +117,23 @@ def anchors(sweep: Path) -> None:
 
 
 @main.command()
-@click.argument("sweep", type=FOLDER)
-def search(sweep: Path) -> None:
-    """Print the mean score of each value in `zoo sweep bench-search`."""
-    groups = pooled([run for run in map(read_run, run_folders(sweep)) if run.finished], [])
-    runs = ((group.label(), run) for group in groups for run in group.runs)
-    rows = pd.DataFrame(
-        {"agent": label, "sequence": run.task, "seed": run.seed, "cost": math.nan}
-        | outcome(run.origin)
-        for label, run in runs
-    )
-    print(board.as_text(board.summary(Suite.read(), rows).sort_index()).to_string(index=False))
+@click.argument("agents", nargs=-1)
+@out_option
+@train_option
+def search(agents: tuple[str, ...], out: Path, train: bool) -> None:
+    """Train the experiment bench-search, or these agents of it, and print each value's scores."""
+    varied: dict[str, list[str]] = {}
+    for variant in yamlfile.read(experiment.file_of("bench-search"))["variants"]:
+        for agent in experiment.choices("agent", variant.pop("agent")):
+            varied[agent] = list(variant)
+    planned: Planned = {}
+    for config in experiment.load("bench-search", {}).runs.values():
+        if config.agent in (agents or varied):
+            words = (f"{key}={shown(config.flat()[key])}" for key in varied[config.agent])
+            planned[", ".join([config.agent, *words]), config.title, config.run.seed] = config
+    if len(rows := gathered(planned, SEARCHED, out, train)):
+        scores = board.summary(Suite.read(), rows.assign(cost=np.nan)).sort_index()["score"]
+        print(scores.round(2).to_string())
 
 
 @main.command()

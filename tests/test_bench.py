@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import importlib
 import subprocess
 import sys
 from pathlib import Path
@@ -121,6 +122,32 @@ def test_a_change_of_the_suite_needs_a_new_version():
     settings = (without_later_defaults(train_config("sac", x).flat()) for x in SUITE.sequences)
     kept = [sorted((k, v) for k, v in x.items() if k not in INCIDENTAL_KEYS) for x in settings]
     assert (SUITE.version, hashlib.sha256(repr(kept).encode()).hexdigest()[:8]) == (1, "eb217c96")
+
+
+@pytest.mark.slow
+def test_an_entry_goes_on_from_its_noted_runs_and_joins_the_leaderboard_once_whole(
+    tiny, monkeypatch
+):
+    monkeypatch.syspath_prepend(ROOT / "results")
+    keeper = importlib.import_module("leaderboard")
+    short = dataclasses.replace(Suite.read(), seeds=[0, 1])
+    monkeypatch.setattr(Suite, "read", lambda: short)
+    for name, path in {
+        "HERE": "results",
+        "ENTERED": "part.csv",
+        "LEADERBOARD": "board.csv",
+    }.items():
+        monkeypatch.setattr(keeper, name, Path(path))
+    Path("docs").mkdir()
+    noted = "redo,drifting-pendulum,0,-1,-2\nredo,permuted-pendulum,1,-3,-4\n"
+    Path("part.csv").write_text(f"agent,sequence,seed,late_return,mean_return\n{noted}")
+    keeper.main(["enter", "redo", "--no-train"], standalone_mode=False)
+    assert "redo" not in Path("board.csv").read_text() and noted in Path("part.csv").read_text()
+    keeper.main(["enter", "redo"], standalone_mode=False)
+    assert len(list(Path("runs").rglob("tasks.csv"))) == 2 and pd.read_csv("part.csv").empty
+    entry = pd.read_csv("board.csv").query("agent == 'redo'")
+    assert (entry["late_return"] > -5).tolist() == [True, False, False, True]
+    assert entry["cost"].min() > 0 and Path("docs/leaderboard.png").exists()
 
 
 def test_the_page_has_the_figures_of_the_stored_tables():
