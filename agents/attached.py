@@ -174,8 +174,8 @@ class Attached:
     def restarted(self, part: Part) -> None:
         pass
 
-    def diverged(self, part: Part, size: int, generator: torch.Generator) -> bool:
-        return False
+    def td_errors(self, size: int, generator: torch.Generator) -> Callable[[], Tensor] | None:
+        return None
 
     # The workings
 

@@ -1,6 +1,7 @@
 """The two bases of a plasticity method. It serves SAC, a classifier or a user's model alike."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -28,7 +29,7 @@ class Host(Protocol):
     def change_settings(self, **changed: Any) -> None: ...
     def delay(self, part: Part) -> int: ...
     def restarted(self, part: Part) -> None: ...
-    def diverged(self, part: Part, size: int, generator: torch.Generator) -> bool: ...
+    def td_errors(self, size: int, generator: torch.Generator) -> Callable[[], Tensor] | None: ...
 
 
 class Method(Stateful):

@@ -117,9 +117,8 @@ class ModernSAC(SAC):
         both = self.critic.network, cast(Network, self.critic.target)
         return list(both) if self.settings.critic_dropout else []
 
-    def diverged(self, part: Part, size: int, generator: torch.Generator) -> bool:
-        raw = self.values.size == 1 and not self.settings.scale_rewards
-        return raw and super().diverged(part, size, generator)
+    def expected_q(self, outputs: Tensor) -> Tensor:
+        return self.values.q(outputs)
 
     # Networks
 

@@ -5,6 +5,7 @@ The details follow the code of SR-SAC (D'Oro et al., 2023).
 
 import dataclasses
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,11 +24,15 @@ from .nets.network import Network
 LOG_STD_MIN, LOG_STD_MAX = -10.0, 2.0
 
 
+def gaussian(head: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    mean, raw = head.chunk(2, -1)
+    log_std = LOG_STD_MIN + (LOG_STD_MAX - LOG_STD_MIN) / 2 * (raw.tanh() + 1)
+    return mean + log_std.exp() * noise, log_std
+
+
 def squashed_gaussian(head: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
     """The action tanh(mean + std · noise), (..., actions), and its log-probability, (...)."""
-    mean, raw = head.chunk(2, -1)
-    log_std = LOG_STD_MIN + (LOG_STD_MAX - LOG_STD_MIN) * (raw.tanh() + 1) / 2
-    u = mean + log_std.exp() * noise
+    u, log_std = gaussian(head, noise)
     log_density = -noise.square() / 2 - log_std - math.log(2 * math.pi) / 2
     log_slope = 2 * (math.log(2) - u - F.softplus(-2 * u))  # log(1 − tanh² u), finite for any u
     return u.tanh(), (log_density - log_slope).sum(-1)
@@ -57,7 +62,6 @@ class SAC(Learner):
     def learn(self) -> None:
         """The critics, their targets, the actor and the temperature, in that order."""
         batch = self.buffer[self.indices]
-
         critic_loss, mean_q = self.critic_loss(batch, self.noise[0])
         self.descend(self.critic, critic_loss)
         self.critic.average_target(self.tensor_settings.target_retention)
@@ -68,7 +72,6 @@ class SAC(Learner):
         temperature = self.log_temperature.exp()
         target_entropy = (self.tensor_settings.entropy_per_action * self.action_size).float()
         self.temperature_optimizer.step(temperature * (entropy.detach() - target_entropy))
-
         figures = torch.stack([critic_loss, actor_loss, mean_q, entropy, temperature])
         self.latest.copy_(figures.detach())
 
@@ -123,11 +126,10 @@ class SAC(Learner):
         with torch.inference_mode():
             x = torch.from_numpy(np.array(observation, np.float32)).to(self.device)
             head: Tensor = self.actor.network(x)
-            mean = head[..., : self.action_size]
-            if deterministic:
-                return mean.tanh().cpu().numpy()
-            noise = torch.randn(mean.shape, generator=self.generator, device=self.device)
-            return squashed_gaussian(head, noise)[0].cpu().numpy()
+            u = head[..., : self.action_size]
+            if not deterministic:
+                u, _ = gaussian(head, torch.empty_like(u).normal_(generator=self.generator))
+            return u.tanh().cpu().numpy()
 
     def store(
         self,
@@ -173,12 +175,23 @@ class SAC(Learner):
             self.log_temperature.fill_(math.log(self.settings.initial_temperature))
             self.temperature_optimizer.forget([self.log_temperature])
 
-    def diverged(self, part: Part, size: int, generator: torch.Generator) -> bool:
-        """Whether mean |Q| has grown by twice what the largest reward and entropy bonus allow."""
-        if part is not self.critic:
-            return False
-        s, inputs = self.settings, self.probe(part, size, generator).inputs
-        growth = part.network(inputs).abs().mean() - part.initial(inputs).abs().mean()
-        reward = self.buffer.rewards.abs().max()
-        bonus = s.initial_temperature * self.action_size * math.log(2)
-        return bool((1 - s.discount) * growth > 2 * (reward + bonus))
+    def td_errors(self, size: int, generator: torch.Generator) -> Callable[[], Tensor]:
+        """The values of next states stay those of today's critics, but follow the actor."""
+        batch = self.buffer[
+            torch.randint(self.stored, (size,), generator=generator).to(self.device)
+        ]
+        noise = torch.randn(batch.action.shape, generator=generator).to(self.device)
+        frozen, discount = self.critic.network.frozen_copy(), self.settings.discount
+
+        def errors() -> Tensor:
+            action, log_prob = squashed_gaussian(self.actor.network(batch.next_observation), noise)
+            following = self.expected_q(frozen(batch.next_observation, action)).amin(0)
+            following -= self.log_temperature.exp() * log_prob
+            y = batch.reward + discount * (1 - batch.terminated) * following
+            return y - self.expected_q(self.critic.network(batch.observation, batch.action))
+
+        return errors
+
+    def expected_q(self, outputs: Tensor) -> Tensor:
+        """What the critics' outputs stand for, (critics, batch)."""
+        return outputs.squeeze(-1)

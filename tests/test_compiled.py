@@ -21,6 +21,8 @@ from helpers import (
     tensors,
     train,
 )
+from hypothesis import given
+from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 import zoo
@@ -78,6 +80,35 @@ def multiplications(agent):
 def test_the_way_back_to_the_action_skips_the_observations_columns():
     plain, ours = (multiplications(make(kind, 1)) for kind in (InOnePiece, "sac"))
     assert plain - ours == 2 * 8 * 16 * 3  # critics, samples, units, observations
+
+
+def test_an_injection_makes_no_product_that_its_frozen_heads_do_not_need():
+    def needed(inputs, head, trained):
+        """Forward, back to the first layer's units, and into the weights that learn."""
+        encoder = inputs * 16 + 16**2
+        return encoder + 3 * head + (3 * head + 16**2) + trained * (encoder + head)
+
+    actor, critic = 16**2 + 16 * 4, 16**2  # A head. A critic's output layer is no product.
+    for_targets = 3 * 16 + 16**2 + 3 * actor + 2 * (5 * 16 + 16**2 + 3 * critic)
+    for_critics = 2 * needed(5, critic, True)
+    for_actor = needed(3, actor, True) + 2 * (needed(5, critic, False) + 16 * 2)
+    found = multiplications(make("injection-both", 2, period=1))
+    assert found == 8 * (for_targets + for_critics + for_actor)
+
+
+@given(sides=st.tuples(*[st.sampled_from([1, 3, 8, 9, 70])] * 3), kind=st.integers(0, 2))
+def test_thin_products_become_sums_with_the_same_result(sides, kind):
+    (m, k, n), generator = sides, torch.Generator().manual_seed(0)
+    a, b, bias = (torch.randn(x, generator=generator) for x in [(2, m, k), (2, k, n), (n,)])
+    product = [lambda: a @ b, lambda: a[0] @ b[0], lambda: torch.addmm(bias, a[0], b[0])][kind]
+    result = torch.zeros_like(product())
+    graph, arguments = graphs.trace(lambda: result.copy_(product()), graphs.UndoLog())
+    graphs.sum_thin_products(graph)
+    result.zero_()
+    with FlopCounterMode(display=False) as counter:
+        graph(*arguments)
+    torch.testing.assert_close(result, product(), atol=1e-4, rtol=0)
+    assert bool(counter.get_total_flops()) == (min(sides) > 8 or m * k * n > 2**15)
 
 
 def test_an_input_in_two_pieces_has_the_derivatives_of_the_whole():

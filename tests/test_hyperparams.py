@@ -38,7 +38,7 @@ OWN = {
         for which in ("actor", "critic", "both")
     },
     **{f"r3-{reference}": R3 for reference in ("init", "new", "redraw")},
-    "r3-auto": {"period": 51_200, "budget": 1, "actor_budget": 0.002},
+    "r3-auto": {"period": 51_200, "budget": 1},
     "adalin": {"adalin": True, "adalin_alpha": "unit"},
     "layer-reset": {"period": 2_560_000, "layers": 2},
     "shrink-perturb": {"period": 256_000, "shrink": 0.8, "perturb": 0.2},

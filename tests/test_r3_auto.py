@@ -1,5 +1,6 @@
 import copy
 import functools
+import itertools
 
 import numpy as np
 import pytest
@@ -8,12 +9,12 @@ from helpers import advance, differing, images, make, rows, tensors
 from hypothesis import given
 from hypothesis import strategies as st
 from test_r3 import least_squares, matrix
-from torch.distributions import Uniform
+from test_sac import policy
 
 import zoo
-from zoo.agents.core.recycle import dormant, recycle
+from zoo.agents.core.seeds import seeded
 from zoo.agents.nets.dense import Dense
-from zoo.agents.r3_auto import BETAS, REFIT_RIDGE, refit
+from zoo.agents.r3_auto import BETAS, REFIT_RIDGE, Trial, refit
 from zoo.envs.streams import Stream
 
 
@@ -45,109 +46,134 @@ def test_the_refit_is_the_least_squares_solution(seed, samples, dead):
         refit(head, features, outputs)
     for i in (0, 1):
         h = np.hstack([features[i].double(), np.ones((samples, 1))])
-        pull = np.sqrt(REFIT_RIDGE * samples * np.mean(h**2)) * np.eye(6)
+        pull = np.sqrt(REFIT_RIDGE * samples * np.mean(h**2)) * np.eye(5, 6)
         right = np.vstack([outputs[i], pull @ matrix(before, i).T])
         expected = np.linalg.lstsq(np.vstack([h, pull]), right, rcond=None)[0].T
         np.testing.assert_allclose(matrix(head, i), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("network", ["actor", "critic"])
-def test_it_makes_r3s_reset_at_the_largest_beta_that_the_budget_allows(network):
-    settings = {"networks": network, "budget": 0.05, "actor_budget": 0.01}
-    agent, twin = trained(**settings), trained(**settings)
-    beta = agent.intervene_now()[f"{network}_beta"]
+def plain_errors(agent, critics, generator):
+    """r + γ (min Q(s′, a′) − α log π(a′|s′)) − Q(s, a), with `critics` for the next values."""
+    s, a, r, following, ended = agent.buffer[torch.randint(100, (64,), generator=generator)]
+    action, log_prob = policy(
+        agent.actor.network(following), torch.randn(64, 2, generator=generator)
+    )
+    value = (
+        torch.minimum(*critics(following, action))[:, 0] - agent.log_temperature.exp() * log_prob
+    )
+    return r + 0.99 * (1 - ended) * value - agent.critic.network(s, a)[..., 0]
+
+
+@torch.no_grad()
+def test_the_errors_follow_both_networks_but_keep_the_next_values_critics():
+    agent = make("r3-auto", 5)
+    critics, errors = agent.critic.network.frozen_copy(), agent.td_errors(64, seeded(0))
+    for part in agent.parts:
+        before = errors()
+        part.network.redraw(seeded(1))
+        torch.testing.assert_close(errors(), plain_errors(agent, critics, seeded(0)))
+        assert not torch.allclose(errors(), before, atol=1e-3)
+
+
+def test_a_distributional_critic_is_judged_by_its_mean():
+    agent = make("r3-auto", 2, critic_output="categorical", bins=3, value_limit=4.0)
+    agent.buffer.rows[:, -1] = 1  # Every transition ends an episode.
+    head = agent.critic.network[-1]
+    head.weight.data.zero_()
+    head.bias.data[:] = torch.tensor([0.1, 0.2, 0.7]).log()
+    rewards = agent.buffer[torch.randint(100, (9,), generator=seeded(0))].reward
+    with torch.no_grad():
+        errors = agent.td_errors(9, seeded(0))()
+    torch.testing.assert_close(errors, (rewards - 2.4).expand(2, 9))
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("budget", [0.02, 0.5])
+def test_it_makes_r3s_reset_of_both_layers_at_the_largest_beta_within_the_budget(
+    budget, monkeypatch
+):
+    monkeypatch.setattr(Trial, "refit", lambda trial: None)
+    monkeypatch.setattr("zoo.agents.r3_auto.recycle", lambda *_: 0)
+    agent, twin, old = trained(budget=budget), trained(), trained()
+    beta = agent.intervene_now()["critic_beta"]
     assert BETAS[-1] < beta < BETAS[0]
 
-    part, ours = getattr(twin, network), getattr(agent, network).network
-    if network == "critic":
-        assert not twin.diverged(part, 64, twin.reset_generator)  # This draws a batch too.
-    inputs, loss = twin.probe(part, 64).inputs, twin.probe(part, 64).loss
-    outputs, before = part.network(inputs).detach(), loss().item()
-    recycle(part, dormant(part.network, inputs, 0), twin.reset_generator)
-    old = part.network.frozen_copy()
-    allowed = before + abs(before) * (0.01 if network == "actor" else 0.05)
-    members = (0, 1) if network == "critic" else (...,)
+    method = twin.methods[0]
+    errors = twin.td_errors(64, method.reset_generator)
+    first, inputs = errors(), [method.probe(part, 64).inputs for part in twin.parts]
 
-    def solution(i, beta):
-        reference = matrix(part.initial[1], i)
-        return least_squares(matrix(old[1], i), reference, old[0](inputs)[i], beta, rescale=False)
+    def share_added(beta):
+        for part, was, x in zip(twin.parts, old.parts, inputs, strict=True):
+            for depth, i in itertools.product((0, 1), (0, 1) if part.target else (...,)):
+                weights = matrix(was.network[depth], i), matrix(was.initial[depth], i)
+                seen = was.network[0](x)[i] if depth else x
+                new = torch.tensor(least_squares(*weights, seen, beta, rescale=False))
+                part.network[depth].weight[i], part.network[depth].bias[i] = new[:, :-1], new[:, -1]
+        return np.mean((errors() - first).numpy() ** 2) / np.var(first.numpy(), axis=1).mean()
 
-    for i in members:
-        np.testing.assert_allclose(matrix(ours[1], i), solution(i, beta), atol=1e-5)
-    part.network.load_state_dict(ours.state_dict())
-    assert loss() <= allowed
-    for larger in BETAS[: BETAS.index(beta)]:
-        part.network.load_state_dict(old.state_dict())
-        for i in members:
-            weights = torch.tensor(solution(i, larger))
-            part.network[1].weight.data[i], part.network[1].bias.data[i] = (
-                weights[:, :-1],
-                weights[:, -1],
-            )
-        assert loss() > allowed
-        with torch.no_grad():
-            refit(part.network[2], part.network[1](old[0](inputs)), outputs)
-        assert loss() > allowed
+    assert all(share_added(larger) > budget for larger in BETAS[: BETAS.index(beta)])
+    assert share_added(beta) <= budget
+    for ours, theirs in zip(agent.parts, twin.parts, strict=True):
+        torch.testing.assert_close(tensors(ours.network), tensors(theirs.network))
 
 
-def test_a_larger_budget_moves_further():
-    reports = [trained(budget=b, actor_budget=b).intervene_now() for b in (0.01, 1e9)]
-    for name in ("actor", "critic"):
-        tight, loose = (report[f"{name}_share_moved"] for report in reports)
-        assert 0 < tight < 0.95 < loose and reports[1][f"{name}_beta"] == BETAS[0]
+@pytest.mark.parametrize("factor", [1, 100])
+def test_the_heads_are_refitted_unless_they_would_grow_by_more_than_was_given_back(factor):
+    part, inputs = trained().actor, torch.randn(64, 3, generator=seeded(0))
+    part.initial[-1].weight.copy_(part.network[-1].weight.data.mul_(factor))
+    with torch.no_grad():
+        wanted, trial = part.network(inputs), Trial(part, inputs)
+        trial.move(BETAS[0])
+        head, bare = part.network[-1].weight.clone(), part.network(inputs)
+        trial.refit()
+    assert torch.equal(part.network[-1].weight, head) == (factor > 1)
+    assert ((part.network(inputs) - wanted).norm() < (bare - wanted).norm()) == (factor == 1)
 
 
-def test_with_no_limit_the_layer_returns_to_its_initial_weights_at_their_own_norm():
-    agent = trained(budget=1e9, actor_budget=1e9)
+@pytest.mark.parametrize("constant", [-30, 100])
+def test_a_constant_added_to_every_reward_changes_nothing(constant):
+    plain, shifted, valued = (trained(budget=0.1) for _ in range(3))
+    for agent in (shifted, valued):
+        agent.buffer.rows[:, 5] += constant
+    valued.critic.network[-1].bias.data += constant  # These critics have learned it.
+    report = plain.intervene_now()
+    assert 0 < report["critic_share_moved"] < 0.9
+    for agent in (shifted, valued):
+        assert agent.intervene_now() == pytest.approx(report, abs=1e-4)
+    valued.critic.network[-1].bias.data -= constant
+    for parts in zip(plain.parts, shifted.parts, valued.parts, strict=True):
+        for other in parts[1:]:
+            ours, theirs = tensors(other.network), tensors(parts[0].network)
+            torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
+
+
+def test_with_no_limit_the_layers_start_again_with_their_optimiser_and_targets():
+    agent = trained(budget=1e12)
     for part in agent.parts:
         part.network[1].weight.data *= 3
-    agent.intervene_now()
+    assert agent.intervene_now()["actor_beta"] == BETAS[0]
     for part in agent.parts:
-        torch.testing.assert_close(part.network[1].weight, part.initial[1].weight)
+        torch.testing.assert_close(tensors(part.network[:2]), tensors(part.initial[:2]))
+        assert not part.optimizer.steps.any()
+    assert not differing(tensors(agent.critic.target), tensors(agent.critic.network))
+
+
+def test_the_critics_set_the_actors_beta_even_where_they_stay():
+    agent, both = trained(networks="actor", budget=0.1), trained(budget=0.1)
+    before, report = tensors(agent), agent.intervene_now()
+    assert 0 < report["actor_beta"] == both.intervene_now()["actor_beta"] < BETAS[0]
+    assert not [name for name in differing(before, tensors(agent)) if "critic" in name]
 
 
 def test_where_no_beta_fits_dead_units_still_revive_and_the_outputs_stay(monkeypatch):
     monkeypatch.setattr("zoo.agents.r3_auto.BETAS", [1e3])
-    agent = trained(networks="actor", actor_budget=0.0, reset_batch_size=2048)
+    agent = trained(budget=0.0, reset_batch_size=2048)
     network, inputs = agent.actor.network, agent.methods[0].probe(agent.actor, 256).inputs
     network[0].bias.data[0] = -1e6
-    outputs, before = network(inputs), tensors(agent)
-    report = agent.intervene_now()
+    outputs, report = network(inputs), agent.intervene_now()
     assert report["actor_beta"] == report["actor_share_moved"] == 0 < report["actor_recycled"]
-    assert network[0](inputs)[:, 0].any()
+    assert network[0](inputs)[:, 0].any() and agent.actor.optimizer.steps.all()
     torch.testing.assert_close(network(inputs), outputs)
-    assert not [name for name in differing(before, tensors(agent)) if "critic" in name]
-
-
-@pytest.mark.parametrize("sign", [1, -1])
-@pytest.mark.parametrize("share", [0.99, 1.01])
-def test_it_starts_again_only_beyond_twice_the_largest_possible_value(share, sign):
-    agent = trained(discount=0.9, initial_temperature=0.5)
-    agent.buffer.rewards[3] = -40
-    best_step = 40 + 0.5 * Uniform(-torch.ones(agent.action_size), 1.0).entropy().sum()
-    head = agent.critic.network[-1]
-    head.weight.data.zero_()
-    head.bias.data.fill_(sign * share * 2 * sum(best_step * 0.9**t for t in range(200)))
-    report = agent.intervene_now()
-    assert (report == {"restarted": 1}) == (share > 1) == (not head.bias.any())
-    if share > 1:
-        assert agent.log_temperature.exp().item() == pytest.approx(0.5)
-        assert not any(part.optimizer.steps.any() for part in agent.parts)
-        assert torch.equal(agent.critic.target[-1].weight, head.weight)
-
-
-def test_the_initial_values_do_not_count_as_diverged_where_rewards_are_sparse():
-    agent = make("r3-auto", initial_temperature=1e-6)
-    agent.buffer.rewards.zero_()
-    agent.update()
-    agent.critic.network.load_state_dict(agent.critic.initial.state_dict())
-    assert "restarted" not in agent.intervene_now()
-
-
-def test_diverged_critics_that_it_may_not_reset_do_not_restart_the_actor():
-    agent = trained(networks="actor")
-    agent.critic.network[-1].bias.data.fill_(1e9)
-    assert "restarted" not in agent.intervene_now()
 
 
 @pytest.mark.parametrize("changed", [True, False])

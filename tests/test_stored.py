@@ -14,6 +14,8 @@ from helpers import ROOT, cli, refused, rows, saved
 
 import zoo
 from zoo.agents import METHOD_NAMES
+from zoo.store.stored import StoredRun
+from zoo.sweeps.sweep import status
 
 STORED = ROOT / "tests" / "stored"
 # Those of the release that wrote the archive
@@ -60,7 +62,7 @@ def assert_evaluates_as_logged(run, **options):
     assert found == pytest.approx(float(rows(run)[-1]["return"]), rel=1e-4)
 
 
-@pytest.mark.parametrize("name", [*AGENTS, "rescale.py", "r3.py"])
+@pytest.mark.parametrize("name", sorted({*AGENTS, "rescale.py", "r3.py"} - {"r3-auto"}))
 def test_an_agent_of_format_1_evaluates_and_goes_on_as_it_would_have(archive, name):
     run = copied(archive, f"agents/{name}")
     assert_evaluates_as_logged(run, **own_file(archive, name))
@@ -69,10 +71,41 @@ def test_an_agent_of_format_1_evaluates_and_goes_on_as_it_would_have(archive, na
     assert_evaluates_as_logged(run)
 
 
-@pytest.mark.parametrize("name", [*METHODS, "rescale.py"])
+@pytest.mark.parametrize("name", sorted({*METHODS, "rescale.py"} - {"r3-auto"}))
 def test_a_classifier_of_format_1_goes_on_as_it_would_have(archive, name):
     run, data = copied(archive, f"methods/{name}"), archive / "images.npz"
     assert_as_the_release(zoo.resume(run, tasks=6, data=data, **own_file(archive, name)))
+
+
+@pytest.mark.parametrize("kind", ["agents", "methods"])
+def test_a_run_of_the_first_r3_auto_opens_whole_and_says_that_the_recipe_changes(
+    archive, kind, capsys
+):
+    run = copied(archive, f"{kind}/r3-auto")
+    data = {"data": archive / "images.npz"} if kind == "methods" else {}
+    before, resets = saved(run)["agent"], rows(run, "interventions")
+    if not data:
+        assert_evaluates_as_logged(run)
+    zoo.resume(run, **data)
+    now = saved(run)["agent"]
+    now |= now.pop("methods")[0]
+    torch.testing.assert_close({key: now[key] for key in before}, before, rtol=0, atol=0)
+    assert "r3-auto goes on by another recipe" in capsys.readouterr().out
+    zoo.resume(run, **data, **{"tasks": 6} if data else {"steps": 50})
+    after = rows(run, "interventions")
+    assert len(after) > len(resets)
+    assert all(a.items() <= b.items() for a, b in zip(resets, after, strict=False))
+
+
+def test_runs_of_the_two_recipes_of_r3_auto_do_not_pool(archive):
+    old, new = copied(archive, "agents/r3-auto"), ("--set", "seed=1", "--out", "new")
+    command = "train", "r3-auto", "Pendulum-v1", "--config", old / "config.yaml", *new
+    assert "`budget` now serves both" in refused(*command)
+    zoo.resume(old)  # This drops the setting from config.yaml.
+    cli(*command)
+    with pytest.raises(zoo.ZooError, match="first recipe"):
+        status(old, StoredRun("new").config(None).changed(seed=StoredRun(old).values["seed"]))
+    assert zoo.curves([old, "new"])["report_label"].nunique() == 2
 
 
 def test_a_method_with_descend_is_refused_and_its_run_goes_on_after_the_upgrade(archive):

@@ -27,7 +27,7 @@ Choice = str | Path | type[Method] | Method
 Optimizer = torch.optim.Optimizer
 PATIENCE = 10  # steps of the optimiser, after which a missing call is an error
 # These speak of a learner's own networks.
-FOREIGN = {*vars(LearnerSettings()), "networks", "actor_budget", "reset_targets"}
+FOREIGN = {*vars(LearnerSettings()), "networks", "reset_targets"}
 
 
 def attach(

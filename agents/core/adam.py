@@ -22,8 +22,7 @@ def flush(x: Tensor) -> Tensor:
 
 
 def coefficients(s: AdamSettings, factor: float = 1.0) -> list[float]:
-    rate = s.learning_rate * factor
-    numbers = [rate, 1 - rate * s.weight_decay, s.adam_eps]
+    numbers = [s.learning_rate * factor, 1 - s.learning_rate * factor * s.weight_decay, s.adam_eps]
     for beta in (s.adam_beta1, s.adam_beta2):
         numbers += [beta, 1 - beta, math.log(beta) if beta else -math.inf]
     return numbers

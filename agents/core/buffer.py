@@ -48,11 +48,6 @@ class ReplayBuffer:
         observation, action, reward, following, ended = self.rows[indices].split(self.widths, -1)
         return Batch(observation, action, reward[:, 0], following, ended[:, 0])
 
-    @property
-    def rewards(self) -> Tensor:
-        """A view of all that are stored."""
-        return self.rows[: len(self), sum(self.widths[:2])]
-
     def state_dict(self) -> dict[str, Any]:
         # torch.save writes a view's whole storage. Through NumPy, the filled rows become a
         # storage of their own, without a copy.

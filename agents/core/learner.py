@@ -131,9 +131,9 @@ class Learner(Stateful):
     def restarted(self, part: Part) -> None:
         """Answer to a whole network having been drawn anew."""
 
-    def diverged(self, part: Part, size: int, generator: torch.Generator) -> bool:
-        """Whether a network holds nothing worth keeping, judged on a batch of this size."""
-        return False
+    def td_errors(self, size: int, generator: torch.Generator) -> Callable[[], Tensor] | None:
+        """A function that gives each critic's errors on one batch, where there are critics."""
+        return None
 
     # Networks
 

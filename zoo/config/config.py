@@ -122,6 +122,8 @@ class Config:
             note = "Its architecture takes no such argument."
         elif key in schema.routes:
             note = f"That is a method. Name one of its settings, as {key}.SETTING."
+        elif key == "actor_budget":
+            note = "Leave it out: r3-auto's `budget` now serves both networks."
         elif key in kinds:
             note = f"To use that method, add +{key} to the name."
         elif not cls.supervised and (

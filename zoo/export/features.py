@@ -48,7 +48,7 @@ SETTINGS = {
         "decays",
         {
             "dataclasses.replace(s, weight_decay=0.0)": "s",
-            " 1 - rate * s.weight_decay,": "",
+            " 1 - s.learning_rate * factor * s.weight_decay,": "",
             "rate, _, eps,": "rate, eps,",
         },
     ),

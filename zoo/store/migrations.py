@@ -1,9 +1,25 @@
-"""Brings the checkpoints of earlier formats into the present one."""
+"""Brings the settings and the checkpoints of earlier versions into the present one."""
 
 from typing import Any
 
 from ..agents.core.learner import Learner
 from ..agents.core.state import held
+from ..config.catalog import Recipe
+from ..config.checking import keys
+from ..config.methods import split
+
+
+def present_settings(values: dict[str, Any], recipe: Recipe) -> dict[str, Any]:
+    """Without the `actor_budget` of the first `r3-auto`, unless it is a setting of the user's."""
+    kinds = recipe.learner, *recipe.methods.values()
+    if any("actor_budget" in keys(kind.Settings) for kind in kinds):
+        return values
+    return {k: v for k, v in values.items() if str(k).rpartition(".")[2] != "actor_budget"}
+
+
+def has_first_r3_auto(agent: str, version: str) -> bool:
+    """Whether this version trained the agent by a recipe that has since been replaced."""
+    return "r3-auto" in split(agent) and version.startswith(("0.1.", "0.2.", "0.3."))
 
 
 def agent_state(state: dict[str, Any], agent: Any) -> dict[str, Any]:

@@ -16,11 +16,12 @@ from ..config.catalog import AgentChoice, Recipe
 from ..config.checking import with_role
 from ..config.config import Config, TrainConfig, kind_of
 from ..config.defaults import with_defaults
+from ..config.hardware import ZOO
 from ..config.methods import BUILT_IN, split
 from ..envs.registry import Factory
 from ..errors import ZooError
 from ..usercode import identity, pinning, sources
-from . import checkpoint, folder, provenance
+from . import checkpoint, folder, migrations, provenance
 
 EnvChoice = str | Factory | None
 
@@ -51,6 +52,8 @@ class StoredRun:
         found = identity.provenance_labels(record, with_defaults(self.values))
         if history := (record.get("branched_from") or {}).get("history"):
             found["from"] = history
+        if migrations.has_first_r3_auto(self.name, record.get("versions", {}).get(ZOO, "")):
+            found["recipe"] = "first"
         return found
 
     def of_an_agent(self) -> "StoredRun":
@@ -124,7 +127,8 @@ class StoredRun:
 
     def config(self, state: dict[str, Any] | None, agent: AgentChoice | None = None) -> Config:
         recipe = self.recipe(state, agent)
-        return self.kind.of(recipe, self.task, catalog.relabelled(self.values, recipe))
+        values = migrations.present_settings(self.values, recipe)
+        return self.kind.of(recipe, self.task, catalog.relabelled(values, recipe))
 
     def train_config(self, state: dict[str, Any], agent: AgentChoice | None) -> TrainConfig:
         config = self.of_an_agent().config(state, agent)

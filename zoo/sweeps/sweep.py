@@ -37,6 +37,8 @@ def status(path: Path, config: Config) -> str:
     other_code = "agent_code" in record and identity.edited(record, identity.record(config))
     if other_code or record.get("earlier"):
         raise ZooError(f"{path} was resumed with other code or other settings. {remedy}")
+    if "recipe" in run.labels():
+        raise ZooError(f"{path} was trained with the first recipe of r3-auto. {remedy}")
     if edited := data_files.edited(record.get("data_files", {}), config.agent_code):
         raise ZooError(
             f"{', '.join(edited)} has changed since {path} read it. Change it back, or choose "

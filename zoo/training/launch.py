@@ -14,7 +14,7 @@ from ..config.config import Config, ContinualConfig, TrainConfig
 from ..config.methods import split
 from ..envs.environment import global_generators_kept
 from ..errors import ZooError
-from ..store import folder, provenance
+from ..store import folder, migrations, provenance
 from ..store.stored import EnvChoice, StoredRun
 from ..usercode import identity, leftovers
 from ..usercode.pinning import pinned
@@ -147,6 +147,8 @@ def inexact(job: Job, state: dict[str, Any]) -> str:
     changed = [k for k in now if k not in identity.HARMLESS_KEYS and before.get(k) != now[k]]
     found = [f"{key} was {before.get(key)} and is {now[key]}" for key in changed]
     found += job.code.differences(state)
+    if migrations.has_first_r3_auto(job.config.agent, before[hardware.ZOO]):
+        found.append("r3-auto goes on by another recipe (see CHANGELOG.md)")
     if lost := job.code.shared.lost(state.get("shared_state", {})):
         found.append(
             f"the run had changed {', '.join(lost)}, and a checkpoint holds no globals or class "
