@@ -117,6 +117,8 @@ class R3Auto(Periodic):
         within_budget, trials, recycled = self.judge(), {}, {}
         # The critics' errors set β. So they take part in the search even where they are to stay.
         for part in self.parts if self.settings.networks == "actor" else self.chosen:
+            if part not in self.chosen and len(part.network.layers) > len(part.initial.layers):
+                continue  # Injected layers have no initial weights.
             batch = self.probe(part, self.settings.reset_batch_size).inputs
             if part in self.chosen:  # Ridge resets kill units below, and never bring them back.
                 dead = dormant(part.network, batch, 0)

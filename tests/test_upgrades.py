@@ -46,6 +46,7 @@ def written(source):
         (method("setup", "self.penalty = 0.1", "R3Init"), "name of a hook"),
         (method("reset", base="Method"), "Subclass Periodic"),
         (method("setup"), "without reset"),
+        ("from zoo.agents.r3_auto import R3Auto\n" + method("reset", base="R3Auto"), "intervene()"),
         ("class Mine(ReDo):\n    def __init__(self): pass", "setup()"),
         ("class Mine(Periodic, SAC): pass", "both a learner and a method"),
         ("class Mine(Periodic):\n" + SETTINGS.format("SAC", "x: int = 1"), "extend"),

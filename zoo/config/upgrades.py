@@ -8,6 +8,7 @@ from typing import Any
 
 from ..agents.core.learner import Learner
 from ..agents.method import Method, Periodic
+from ..agents.r3_auto import R3Auto
 from ..agents.sac import SAC
 from ..errors import ZooError
 from ..usercode.functions import plain_steps
@@ -101,6 +102,8 @@ def faults_of_method(kind: Any, supervised: bool) -> Iterator[str]:
                 yield f"defines {name}, which is never called without a period. Subclass Periodic."
     elif kind.intervene is Periodic.intervene and kind.reset is Periodic.reset:
         yield "is a Periodic without reset(part). Define it, or subclass Method."
+    elif kind.intervene is R3Auto.intervene and "reset" in members and "self.reset" not in read:
+        yield "defines reset, which r3-auto does not call. Override intervene() instead."
 
 
 def faults_of_learner(kind: Any, supervised: bool) -> Iterator[str]:
