@@ -168,8 +168,9 @@ def test_the_critics_set_the_actors_beta_even_where_they_stay():
 def test_it_treats_the_actor_beside_injected_critics():
     settings = {"r3-auto.networks": "actor", "r3-auto.period": 4, "injection-critic.period": 2}
     agent = make("r3-auto+injection-critic", 3, **settings)
-    before, report = tensors(agent.critic), agent.intervene_now(agent.methods[0])
-    assert report["actor_share_moved"] > 0 and not differing(before, tensors(agent.critic))
+    before, report = tensors(agent), agent.intervene_now(agent.methods[0])
+    assert report["actor_share_moved"] > 0
+    assert not [name for name in differing(before, tensors(agent)) if "critic" in name]
 
 
 def test_where_no_beta_fits_dead_units_still_revive_and_the_outputs_stay(monkeypatch):
