@@ -161,10 +161,6 @@ def r3_auto() -> Rows:
     fixed = {beta: area(main, "r3-init", beta=beta) for beta in (0.1, 1)}
     best = max(fixed, key=lambda beta: fixed[beta].mean())
     yield measured(f"area, `r3-auto` − {r3_at(best)}", main, auto - fixed[best])
-    gain = area("walker", "r3-auto") - area("walker", "sac")
-    yield measured("area, `r3-auto` − `sac`", "walker", gain)
-    lost = at_resets("walker", "r3-auto")["percent"]
-    yield measured("% of the return lost by `r3-auto` at a reset", "walker", lost)
     scale = "continual-mnist"
     fixed = {beta: late(scale, method="r3-init", beta=beta) for beta in (1, 10)}
     best = max(fixed, key=lambda beta: fixed[beta].mean())
@@ -175,8 +171,6 @@ def r3_auto() -> Rows:
 def agents(scale: str) -> Rows:
     curves = table(scale, "curves").fillna({"beta": 0, "period": 0})
     for (agent, period, beta), _ in curves.groupby(["agent", "period", "beta"], sort=False):
-        if (scale, agent) == ("comparison", "r3-auto"):  # These seeds shaped its design.
-            continue
         wanted = {key: value for key, value in {"period": period, "beta": beta}.items() if value}
         label = ", ".join([agent, *(f"{key}={value:g}" for key, value in wanted.items())])
         resets = at_resets(scale, label)
@@ -195,7 +189,7 @@ def moved(resets: pd.DataFrame) -> str:
 
 
 def walker() -> Rows:
-    for agent in ("sac", "r3-init", "r3-auto"):
+    for agent in ("sac", "r3-init"):
         curves, resets = returns("walker", agent).loc[30_000:], at_resets("walker", agent)
         steps = [spread(curves.loc[step]) for step in curves.index]
         yield [f"`{agent}`", *steps, spread(curves.mean()), moved(resets)]

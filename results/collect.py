@@ -25,11 +25,10 @@ def labelled(groups: list[Group], name: str) -> pd.DataFrame:
 
 
 def resets(groups: list[Group]) -> pd.DataFrame:
-    """One row for each run, with means over its interventions, the median β, and its restarts."""
+    """One row for each run, with means over its interventions, and the median β."""
     table = labelled(groups, "interventions")
     figures = table.filter(regex="return|beta|moved|change").columns
     summary = {column: "median" if "beta" in column else "mean" for column in figures}
-    summary |= {"restarted": "sum"} if "restarted" in table else {}
     return table.groupby(list(table)[:3], sort=False).agg(summary).reset_index()
 
 

@@ -1,5 +1,5 @@
 # `r3-auto` against its rivals, on seeds that had no part in its design. The fixed β are the best of
-# `r3-period-reduced`, and one near those that `r3-auto` chooses.
+# `r3-period-reduced`, and a small one at `r3-auto`'s period.
 env: HalfCheetah-v5
 seed: [20, 21, 22, 23, 24, 25, 26, 27]
 steps: 8_000
