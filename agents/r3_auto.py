@@ -34,11 +34,8 @@ def moving(network: Network) -> list[Layer]:
 
 def refit(head: Layer, features: Tensor, wanted: Tensor) -> None:
     """Add to `head` the D that minimises mean ‖(W + D) h − wanted‖² + λ ‖D‖². The bias is free."""
-    has_bias, weights, moment = (
-        head.bias is not None,
-        with_bias(head),
-        second_moment(features, head),
-    )
+    weights, moment = with_bias(head), second_moment(features, head)
+    has_bias = head.bias is not None
     h = head.patches(features).double()
     h = F.pad(h if head.stack else h.flatten(0, -2), (0, int(has_bias)), value=1)
     diagonal = moment.diagonal(dim1=-2, dim2=-1)

@@ -124,8 +124,8 @@ def search(agents: tuple[str, ...], out: Path, train: bool) -> None:
     """Train the experiment bench-search, or these agents of it, and print each value's scores."""
     varied: dict[str, list[str]] = {}
     for variant in yamlfile.read(experiment.file_of("bench-search"))["variants"]:
-        for agent in experiment.choices("agent", variant.pop("agent")):
-            varied[agent] = list(variant)
+        for agent in experiment.choices("agent", variant["agent"]):
+            varied[agent] = [key for key in variant if key != "agent"]
     planned: Planned = {}
     for config in experiment.load("bench-search", {}).runs.values():
         if config.agent in (agents or varied):
@@ -140,7 +140,9 @@ def search(agents: tuple[str, ...], out: Path, train: bool) -> None:
 def tables() -> None:
     """Print the tables of docs/bench.md."""
     suite = Suite.read()
-    print(text.markdown_table(board.as_text(board.summary(suite, pd.read_csv(LEADERBOARD)))))
+    entered = pd.read_csv(ENTERED).groupby(KEYS[:2]).filter(lambda x: len(x) == len(suite.seeds))
+    rows = pd.concat([pd.read_csv(LEADERBOARD), entered], ignore_index=True)
+    print(text.markdown_table(board.as_text(board.summary(suite, rows))))
     for cells in decline(suite):
         print(f"| {' | '.join(cells)} |".replace(" -", " −"))
 

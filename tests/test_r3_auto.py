@@ -14,8 +14,11 @@ from test_sac import policy
 import zoo
 from zoo.agents.core.seeds import seeded
 from zoo.agents.nets.dense import Dense
-from zoo.agents.r3_auto import BETAS, REFIT_RIDGE, Trial, refit
+from zoo.agents.r3_auto import BETAS, REFIT_RIDGE, Trial, moving, refit
+from zoo.config.assembly import continual_config
 from zoo.envs.streams import Stream
+from zoo.training import launch
+from zoo.training.progress import Progress
 
 
 @functools.cache
@@ -182,6 +185,14 @@ def test_where_no_beta_fits_dead_units_still_revive_and_the_outputs_stay(monkeyp
     assert report["actor_beta"] == report["actor_share_moved"] == 0 < report["actor_recycled"]
     assert network[0](inputs)[:, 0].any() and agent.actor.optimizer.steps.all()
     torch.testing.assert_close(network(inputs), outputs)
+
+
+@pytest.mark.parametrize(("dense", "moved"), [(1, [2]), (2, [2, 3]), (3, [3, 4])])
+def test_the_last_two_dense_layers_move_and_the_convolutions_stay(dense, moved):
+    settings = {"data": images(), "tasks": 2, "epochs": 2, "train_size": 16, "device": "cpu"}
+    config = continual_config("r3-auto", "continual-mnist", settings, {"hidden_layers": dense})
+    network = launch.checked_job(config, Progress(quiet=True)).agent.parts[0].network
+    assert [network.layers.index(layer) for layer in moving(network)] == moved
 
 
 @pytest.mark.parametrize("changed", [True, False])
