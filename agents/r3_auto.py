@@ -49,19 +49,18 @@ class Trial:
 
     def __init__(self, part: Part, batch: Tensor) -> None:
         network, seen = part.network, part.network.record(batch)
-        self.network, self.batch, self.layers = network, batch, moving(network)
+        self.network, self.batch, layers = network, batch, moving(network)
         self.outputs = {head: head.by_unit(seen[head][1]) for head in network.heads}
-        self.kept = {x: with_bias(x) for x in (*self.layers, *network.heads)}
+        self.kept = {x: with_bias(x) for x in (*layers, *network.heads)}
         # A reference at the layer's norm, as in R3, would never undo the growth of the weights.
         self.goals = {x: with_bias(network.twin(x, part.initial)) for x in self.kept}
-        self.paths = [ridge_path(x, self.goals[x], seen[x][0], False) for x in self.layers]
+        self.paths = [ridge_path(x, self.goals[x], seen[x][0], False) for x in layers]
         self.moved, self.distance_before = 0.0, self.distance()
 
     def distance(self) -> float:
         """Of the weights, without the biases, from their initial values."""
-        gaps = (with_bias(x) - goal for x, goal in self.goals.items())
-        pairs = zip(self.goals, gaps, strict=True)
-        return sum(float(gap[..., : x.matrix.shape[-1]].square().sum()) for x, gap in pairs)
+        gaps = ((with_bias(x) - goal)[..., : x.matrix.shape[-1]] for x, goal in self.goals.items())
+        return sum(float(gap.square().sum()) for gap in gaps)
 
     def undo(self) -> None:
         for layer, weights in self.kept.items():

@@ -177,9 +177,8 @@ class SAC(Learner):
 
     def td_errors(self, size: int, generator: torch.Generator) -> Callable[[], Tensor]:
         """The values of next states stay those of today's critics, but follow the actor."""
-        batch = self.buffer[
-            torch.randint(self.stored, (size,), generator=generator).to(self.device)
-        ]
+        rows = torch.randint(self.stored, (size,), generator=generator)
+        batch = self.buffer[rows.to(self.device)]
         noise = torch.randn(batch.action.shape, generator=generator).to(self.device)
         frozen, discount = self.critic.network.frozen_copy(), self.settings.discount
 

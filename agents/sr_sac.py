@@ -8,20 +8,16 @@ from .core.settings import Count, Report
 from .method import Method, Periodic
 
 
-def restart(method: Method, part: Part) -> None:
-    reset_layers(part, part.network.layers, method.reset_generator)
-    if part.network.architecture:  # Not all of its parameters are in layers.
-        reset_layers(part, [part.network.rest()], method.reset_generator)
-    method.learner.restarted(part)
-
-
 class SRSAC(Periodic):
     @dataclass(frozen=True, kw_only=True)
     class Settings(Periodic.Settings):
         period: Count = 2_560_000
 
     def reset(self, part: Part) -> Report | None:
-        restart(self, part)
+        reset_layers(part, part.network.layers, self.reset_generator)
+        if part.network.architecture:  # Not all of its parameters are in layers.
+            reset_layers(part, [part.network.rest()], self.reset_generator)
+        self.learner.restarted(part)
         return None
 
     def objection(self, other: Method, together: bool) -> str | None:
